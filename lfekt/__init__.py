@@ -1,0 +1,1 @@
+"""Knowledge tracing, from raw logs to mastery."""

@@ -1,0 +1,1 @@
+"""The `lfekt` command."""

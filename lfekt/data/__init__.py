@@ -1,0 +1,1 @@
+"""Raw logs to the interaction table, and the table to features."""

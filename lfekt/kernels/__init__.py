@@ -1,0 +1,1 @@
+"""Recurrences over students' histories, each with a portable form and faster ones."""
