@@ -1,8 +1,27 @@
 """The `lfekt` command. Commands import what they need when they run, so that `--help` is quick."""
 
+from typing import Any
+
 import click
 
+from lfekt import environment
+from lfekt.errors import LfektError
 
-@click.group()
+
+class _Commands(click.Group):
+    """Shows bad input, and a refusal by the system such as a full disk, as one line."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        environment.prepare()
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly when the reader of our output has gone
+        except (LfektError, OSError) as error:
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="lfekt")
 def main() -> None:
     """Knowledge tracing, from raw logs to mastery."""

@@ -1,0 +1,50 @@
+"""Options that several commands share."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+Command = Callable[..., None]
+
+dataset_option = click.option("--dataset", metavar="NAME", required=True, help="The dataset's name.")
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON object on standard output."
+)
+
+
+def settings_options(command: Command) -> Command:
+    """Add `--config` and `--set`. The command gets them as one layer, `given`, for `settings.resolve`."""
+
+    @click.option("--config", type=Path, metavar="FILE", help="A TOML file of settings.")
+    @click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="One setting. Repeatable.")
+    @functools.wraps(command)
+    def with_settings(*args: Any, config: Path | None, assignments: tuple[str, ...], **kwargs: Any) -> None:
+        from lfekt import settings
+
+        given = settings.read_file(config) if config else {}
+        for assignment in assignments:
+            given |= settings.parse_assignment(assignment)
+        command(*args, given=given, **kwargs)
+
+    return with_settings
+
+
+def training_options(command: Command) -> Command:
+    """`settings_options`, and short forms of the usual settings, which win over `--set`."""
+
+    @click.option("--model", "models", multiple=True, metavar="NAME", help="A model to train. Repeatable.")
+    @click.option("--folds", type=int, metavar="N", help="Number of folds.  [default: 5]")
+    @click.option("--split", metavar="FILE", help="A CSV of student,part: train once on that split.")
+    @click.option("--seed", type=int, metavar="N", help="Seed of training.  [default: 0]")
+    @click.option("--device", metavar="D", help="auto, cpu, cuda or cuda:N.  [default: auto]")
+    @settings_options
+    @functools.wraps(command)
+    def with_short_forms(*args: Any, given: dict[str, Any], **kwargs: Any) -> None:
+        short = {key: kwargs.pop(key) for key in ("models", "folds", "split", "seed", "device")}
+        given |= {key: value for key, value in short.items() if value not in (None, ())}
+        command(*args, given=given, **kwargs)
+
+    return with_short_forms

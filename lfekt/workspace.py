@@ -1,0 +1,205 @@
+"""The one folder that holds all state, and the results of each dataset, keyed by what made them."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+from filelock import FileLock, Timeout
+
+from lfekt.errors import LfektError
+from lfekt.files import PARTIAL_PREFIX, whole
+
+FORMAT = 1
+RUNS_REMEMBERED = 3  # an intermediate result goes when this many runs have finished without it
+
+# A name is also a folder, an MLflow filter and a part of `models:/NAME@champion`.
+_REFUSED = r'/\\:@?#%"*<>|\x00-\x1f\x7f\ud800-\udfff'
+_NAME = re.compile(rf"[^{_REFUSED}.\s]([^{_REFUSED}]{{0,58}}[^{_REFUSED}.\s])?")
+
+
+def check_name(name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise LfektError(
+            f"{name!r} cannot name a dataset: use 1 to 60 characters, "
+            'none of / \\ : @ ? # % " * < > |, and no dot or space at either end'
+        )
+    return name
+
+
+def name_after(log: Path) -> str:
+    """The dataset name of a log that was given none: `exports/year 7.csv.gz` is `year 7`."""
+    stem = re.sub(r"(\.[A-Za-z]\w{1,6}){1,2}$", "", Path(os.path.abspath(log)).name)  # noqa: PTH100
+    return re.sub(f"[{_REFUSED}]", "-", stem)[:60].strip().strip(". ") or "dataset"
+
+
+@functools.cache
+def code_version() -> str:
+    """A digest of the package's source and suites: no result outlives the code that made it."""
+    package = Path(__file__).parent
+    sources = [
+        Path(folder, name)
+        for folder, _, names in os.walk(package, followlinks=True)
+        for name in names
+        if name.endswith((".py", ".json"))
+    ]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources))).hexdigest()
+
+
+def key_of(*inputs: object) -> str:
+    """A short digest of JSON values and dataclasses."""
+    text = json.dumps(inputs, sort_keys=True, default=dataclasses.asdict)
+    return hashlib.sha256(text.encode()).hexdigest()[:20]
+
+
+@contextmanager
+def first_start(database: Path) -> Iterator[bool]:
+    """Guard the block that opens a SQLite database, and tell it whether it has to create the tables.
+
+    Prefect's and MLflow's migrations neither run side by side nor survive a kill, so the first
+    start holds a lock, and a database whose first start never ended is thrown away.
+    """
+    database.parent.mkdir(parents=True, exist_ok=True)
+    unfinished = database.with_suffix(".unfinished")
+    with FileLock(database.with_suffix(".lock")):
+        if unfinished.exists() or not database.exists():
+            unfinished.touch()
+            for leftover in database.parent.glob(f"{database.name}*"):
+                leftover.unlink()
+            yield True
+            unfinished.unlink()
+            return
+    yield False
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+
+    @classmethod
+    def locate(cls) -> "Workspace":
+        """`LFEKT_HOME`, or else `./workspace`. Nothing is created."""
+        workspace = cls(Path(os.environ.get("LFEKT_HOME") or "workspace").expanduser().resolve())
+        if workspace._stamp.exists():
+            try:
+                found = json.loads(workspace._stamp.read_text())["format"]
+            except (ValueError, KeyError, TypeError):
+                found = "unknown"
+            if found != FORMAT:
+                raise LfektError(
+                    f"The workspace {workspace.root} has format {found}, and this lfekt reads format {FORMAT}"
+                )
+        return workspace
+
+    def create(self) -> "Workspace":
+        self.logs.mkdir(parents=True, exist_ok=True)
+        if not self._stamp.exists():
+            with whole(self._stamp) as draft:
+                draft.write_text(json.dumps({"format": FORMAT}))
+        return self
+
+    @property
+    def _stamp(self) -> Path:
+        return self.root / "workspace.json"
+
+    @property
+    def logs(self) -> Path:
+        return self.root / "logs"
+
+    @property
+    def prefect_home(self) -> Path:
+        return self.root / "prefect"
+
+    @property
+    def mlflow_database(self) -> Path:
+        return self.root / "mlflow" / "mlflow.db"
+
+    @property
+    def own_mlflow(self) -> str | None:
+        """The user's own MLflow server, which replaces the embedded one."""
+        return os.environ.get("MLFLOW_TRACKING_URI") or None
+
+    @property
+    def tracking_uri(self) -> str:
+        return self.own_mlflow or f"sqlite:///{quote(self.mlflow_database.as_posix())}"
+
+    def dataset(self, name: str) -> "Dataset":
+        return Dataset(self, check_name(name))
+
+    def dataset_names(self) -> list[str]:
+        """The folders in `logs/`."""
+        return sorted(path.name for path in self.logs.glob("[!.]*") if path.is_dir())
+
+
+@dataclass(frozen=True)
+class Dataset:
+    workspace: Workspace
+    name: str
+
+    @property
+    def logs(self) -> Path:
+        """Where the user's exports arrive. The pipeline only reads here."""
+        return self.workspace.logs / self.name
+
+    @property
+    def folder(self) -> Path:
+        return self.workspace.root / "datasets" / self.name
+
+    def result(self, stage: str, *inputs: object, lasting: bool = False) -> Path:
+        """The folder for a stage's result on these inputs. It exists if the work has been done.
+
+        Inputs are settings, digests of content and the names of earlier results. A result that is not
+        `lasting` is intermediate, and is removed once a few runs have had no use for it.
+        """
+        shelf = self.folder / ("results" if lasting else "cache")
+        path = shelf / f"{stage}-{key_of(code_version(), *inputs)}"
+        if path.exists():
+            os.utime(path)
+        return path
+
+    @contextmanager
+    def writing(self, on_wait: Callable[[str], None]) -> Iterator[None]:
+        """Be the only writer of this dataset. The system frees the lock when a process dies."""
+        self.workspace.create()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.folder / "writer.lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            on_wait(f"Another run is writing {self.name}: waiting for it to end")
+            lock.acquire(poll_interval=0.5)
+        try:
+            for partial in list(self.folder.rglob(f"{PARTIAL_PREFIX}*")):  # left by a killed run
+                shutil.rmtree(partial, ignore_errors=True)
+            began = self.folder / "began"
+            began.touch()  # the file system's clock, which on shared storage is not ours
+            yield
+            self._prune(began.stat().st_mtime)
+        finally:
+            lock.release()
+
+    def _prune(self, began: float) -> None:
+        record = self.folder / "runs.json"
+        starts = [*(json.loads(record.read_text()) if record.exists() else []), began][-RUNS_REMEMBERED:]
+        with whole(record) as draft:
+            draft.write_text(json.dumps(starts))
+        if len(starts) == RUNS_REMEMBERED:
+            for result in self.folder.glob("cache/*"):
+                if result.stat().st_mtime < starts[0]:
+                    discard(result)
+
+
+def discard(path: Path) -> None:
+    """Remove a file or a folder so that a kill cannot leave a part of it under its name."""
+    bin_ = path.with_name(f"{PARTIAL_PREFIX}{path.name}")
+    bin_.mkdir(exist_ok=True)
+    path.rename(bin_ / path.name)
+    shutil.rmtree(bin_)
