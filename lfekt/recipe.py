@@ -1,4 +1,4 @@
-"""The `model` and `train` branches of the settings. None means the model's own default."""
+"""What training is told, where None means the model's own default, and what it reports."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -25,3 +25,16 @@ class TrainSettings:
     weight_decay: float | None = None
     backend: Backend = "auto"
     threads: int = 1  # for each fold; folds run side by side
+
+
+@dataclass(frozen=True)
+class FoldResult:
+    epochs: int
+    best_epoch: int
+    train_seconds: float
+    train_interactions: int
+    valid_auc: float
+    device: str
+    backend: str
+    warm: bool
+    curves: list[dict[str, float]]

@@ -1,0 +1,1 @@
+"""LFEKT, its successor and the baselines, on one contract (`base`) and in one `registry`."""

@@ -1,0 +1,145 @@
+"""The batches that models take. Nothing is padded: sequences lie end to end, longest first."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lfekt.answers import Answers, Array, Sizes, ranges
+
+
+class Batch:
+    """Answers on a device. `batch[name]` is a column, or a value for each link, as a tensor."""
+
+    def __init__(self, answers: Answers, sizes: Sizes, device: torch.device) -> None:
+        self.answers, self.sizes, self.device = answers, sizes, device
+        self._tensors: dict[str, Tensor] = {}
+
+    def __len__(self) -> int:
+        return len(self.answers)
+
+    def __getitem__(self, name: str) -> Tensor:
+        if name not in self._tensors:
+            source = self.answers.columns if name in self.answers.columns else self.answers.links
+            self._tensors[name] = self.tensor(source[name])
+        return self._tensors[name]
+
+    def tensor(self, values: Array) -> Tensor:
+        """Host values on the device, as int64 or float32."""
+        kind = np.float32 if values.dtype.kind == "f" else np.int64
+        return torch.from_numpy(values.astype(kind)).to(self.device, non_blocking=True)
+
+    @cached_property
+    def exercise(self) -> Tensor:
+        """The embedding row of each answer's exercise."""
+        keys = self.answers.columns["exercise_key"]
+        return self.tensor(keys * (keys < self.sizes.exercises))
+
+    @cached_property
+    def concept(self) -> Tensor:
+        """The embedding row of each link's concept."""
+        keys = self.answers.links["concept_keys"]
+        return self.tensor(keys * (keys < self.sizes.concepts))
+
+    @cached_property
+    def sequence(self) -> Array:
+        """The sequence of each answer."""
+        return np.repeat(np.arange(len(self.answers.lengths)), self.answers.lengths)
+
+    @cached_property
+    def position(self) -> Array:
+        """The place of each answer in its sequence."""
+        position: Array = np.arange(len(self)) - self.answers.starts[self.sequence]
+        return position
+
+    @cached_property
+    def link_answer(self) -> Array:
+        """The answer of each link."""
+        return np.repeat(np.arange(len(self)), self.answers.link_counts)
+
+    @cached_property
+    def _single(self) -> bool:
+        return len(self.answers.links["concept_keys"]) == len(self)
+
+    def to_links(self, values: Tensor) -> Tensor:
+        """Repeat each answer's row for each of its concepts."""
+        return values if self._single else values.index_select(0, self.tensor(self.link_answer))
+
+    def mean_of_links(self, values: Tensor) -> Tensor:
+        """Average the rows of each answer's concepts."""
+        if self._single:
+            return values
+        total = values.new_zeros(len(self), *values.shape[1:])
+        total = total.index_add_(0, self.tensor(self.link_answer), values)
+        return total / self.tensor(self.answers.link_counts).view(-1, *[1] * (values.dim() - 1))
+
+    def shift(self, values: Tensor, first: Tensor | None = None) -> Tensor:
+        """The row of the answer before; `first`, or zeros, where a sequence begins."""
+        starts = self.tensor(self.answers.starts[:-1])
+        shifted = values.roll(1, 0)
+        return shifted.index_fill_(0, starts, 0) if first is None else shifted.index_copy_(0, starts, first)
+
+    @cached_property
+    def _padded_rows(self) -> Tensor:
+        return self.tensor(self.sequence * self.answers.lengths.max() + self.position)
+
+    def pad(self, values: Tensor) -> Tensor:
+        """(answers, ...) to (sequences, longest, ...), with zeros after each sequence's end."""
+        shape = len(self.answers.lengths), int(self.answers.lengths.max())
+        padded = values.new_zeros(shape[0] * shape[1], *values.shape[1:])
+        return padded.index_copy_(0, self._padded_rows, values).unflatten(0, shape)
+
+    def unpad(self, values: Tensor) -> Tensor:
+        return values.flatten(0, 1).index_select(0, self._padded_rows)
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Scoring with a bounded memory: windows of `size` answers, one starting every `stride`."""
+
+    size: int
+    stride: int
+
+    def start(self, position: Any) -> Any:
+        """Where the window that scores the answer at `position` begins."""
+        return np.maximum((position - self.size) // self.stride + 1, 0) * self.stride
+
+
+class Runs(NamedTuple):
+    starts: Array
+    lengths: Array
+
+
+def cut(answers: Answers, window: int, rng: np.random.Generator | None = None) -> Runs:
+    """Cut histories into runs of at most `window`; with `rng`, long ones at a random phase."""
+    position = ranges(np.zeros_like(answers.lengths), answers.lengths)
+    phase = np.zeros_like(answers.lengths)
+    if rng is not None:
+        phase = rng.integers(window, size=len(phase)) * (answers.lengths > window)
+    starts = np.flatnonzero((position == 0) | (position % window == np.repeat(phase, answers.lengths)))
+    return Runs(starts, np.diff(starts, append=len(answers)))
+
+
+def group(
+    lengths: Array, order: Array, *, answers: int, sequences: int | None = None, padded: bool = False
+) -> Iterator[Array]:
+    """Deal runs, in `order`, into batches of about so many answers. Each comes longest first."""
+    members: list[int] = []
+    total = longest = 0
+    for run, length in zip(order.tolist(), lengths[order].tolist(), strict=True):
+        work = max(longest, length) * (len(members) + 1) if padded else total + length
+        if members and (work - length / 2 > answers or len(members) == sequences):
+            yield _longest_first(members, lengths)
+            members, total, longest = [], 0, 0
+        members.append(run)
+        total, longest = total + length, max(longest, length)
+    if members:
+        yield _longest_first(members, lengths)
+
+
+def _longest_first(members: list[int], lengths: Array) -> Array:
+    return np.array(members)[np.argsort(-lengths[members], kind="stable")]

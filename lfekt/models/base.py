@@ -1,0 +1,132 @@
+"""The contract that every model keeps."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from lfekt.answers import Answers, Sizes
+from lfekt.batching import Batch
+from lfekt.kernels.backends import Kernels, load_kernels
+
+State = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Config:
+    """A model's shape. Subclasses add fields that JSON can hold."""
+
+    dim: int = 64
+    dropout: float = 0.2
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a model trains unless the settings say otherwise."""
+
+    window: int = 200
+    max_epochs: int = 60
+    patience: int = 3
+    batch_answers: int = 2048  # at most; small logs get smaller batches
+    learning_rate: float = 3e-3
+    weight_decay: float = 0.01
+    averaging: float = 1.0  # epochs that the running average of the weights spans
+
+
+C = TypeVar("C", bound=Config)
+
+
+class Layer(nn.Module):
+    """A module that computes through the chosen backend."""
+
+    kernels: Kernels = load_kernels("torch")
+
+
+class Linear(nn.Linear, Layer):
+    def forward(self, input: Tensor) -> Tensor:
+        return self.kernels.linear(input, self.weight, self.bias)
+
+
+class Embedding(Layer):
+    def __init__(self, rows: int, dim: int, scale: float = 0.1) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(rows, dim) * scale)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return self.kernels.lookup(self.weight, rows[:, None])
+
+
+def dropout(values: Tensor, rate: float, training: bool) -> Tensor:
+    """`torch.dropout` with the rate rounded to 1/256: a random byte a value is far quicker on a CPU."""
+    if not training or not rate:
+        return values
+    level = min(round(rate * 256), 255)
+    words = torch.empty(values.numel() // 8 + 1, dtype=torch.int64, device=values.device).random_(
+        -(2**63), None
+    )
+    kept = words.view(torch.uint8)[: values.numel()].view(values.shape).ge_(level)
+    return values * kept.to(values.dtype).mul_(256 / (256 - level))
+
+
+class Model(Layer, ABC, Generic[C]):
+    """The logit for an answer may use all of earlier answers, and its own columns but `features.OUTCOME`."""
+
+    pads: ClassVar[bool] = (
+        False  # whether cost follows the longest sequence, so that like lengths are batched
+    )
+    windowed: ClassVar[bool] = False  # whether it can look back only as far as it did in training
+
+    def __init__(self, config: C, sizes: Sizes) -> None:
+        super().__init__()
+        self.config, self.sizes, self.device = config, sizes, torch.device("cpu")
+
+    @abstractmethod
+    def forward(self, batch: Batch) -> Tensor:
+        """The logit of a right answer, for each answer of the batch."""
+
+    def loss(self, batch: Batch) -> Tensor:
+        """Equation 17, per answer; its penalty on the weights is the optimiser's weight decay."""
+        logits = self(batch)
+        return functional.binary_cross_entropy_with_logits(logits, batch["correct"].to(logits.dtype))
+
+    def parameter_groups(self, recipe: Recipe) -> list[dict[str, Any]]:
+        """For AdamW; a group may set its own `lr` and `weight_decay`."""
+        return [{"params": list(self.parameters())}]
+
+    def place(self, device: torch.device, kernels: Kernels) -> Self:
+        self.device = device
+        for module in self.modules():
+            if isinstance(module, Layer):
+                module.kernels = kernels
+        return self.to(device)
+
+    def batch(self, answers: Answers) -> Batch:
+        return Batch(answers, self.sizes, self.device)
+
+
+class Recurrent(Model[C]):
+    """A model that can follow a student without the history. States are values: none is changed in place."""
+
+    @abstractmethod
+    def start(self) -> State:
+        """A student with no answers."""
+
+    @abstractmethod
+    def advance(self, state: State, batch: Batch) -> State:
+        """The state after a batch of one sequence, of any length."""
+
+    @abstractmethod
+    def query(self, state: State, batch: Batch) -> Tensor:
+        """The logit of each answer of the batch if it came next. All have the same start."""
+
+
+@dataclass(frozen=True)
+class Spec:
+    """A line of the registry."""
+
+    model: type[Model[Any]]
+    config: Config = field(default_factory=Config)
+    recipe: Recipe = field(default_factory=Recipe)

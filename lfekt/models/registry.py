@@ -1,0 +1,74 @@
+"""Every model by name. A user's own come from the files listed in LFEKT_MODELS."""
+
+import difflib
+import os
+import runpy
+from dataclasses import fields, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from lfekt.errors import LfektError
+from lfekt.models.base import Config, Recipe, Spec
+from lfekt.models.lfekt import Lfekt, LfektConfig
+from lfekt.recipe import ModelSettings, TrainSettings
+
+
+def _lfekt(**changes: Any) -> Spec:
+    return Spec(Lfekt, LfektConfig(**changes), Recipe())
+
+
+MODELS: dict[str, Spec] = {
+    "lfekt": _lfekt(),
+    "lfekt-nf": _lfekt(forgetting=False),
+    "lfekt-nl": _lfekt(absorption=False),
+    "lfekt-nct": _lfekt(context=False),
+    "lfekt-nq": _lfekt(relation=False),
+    "lfekt-nd": _lfekt(difficulty=False),
+    "lfekt-np": _lfekt(performance=False),
+}
+
+
+@cache
+def _models_in(path: str) -> dict[str, Spec]:
+    if not Path(path).is_file():
+        raise LfektError(f"LFEKT_MODELS names {path}, which is not a file.")
+    models = runpy.run_path(path).get("MODELS")
+    if not isinstance(models, dict):
+        raise LfektError(f"{path} must define MODELS, a dict from each model's name to its Spec.")
+    return models
+
+
+def available() -> dict[str, Spec]:
+    files = filter(None, os.environ.get("LFEKT_MODELS", "").split(os.pathsep))
+    return {name: spec for path in files for name, spec in _models_in(path).items()} | MODELS
+
+
+def lookup(name: str) -> Spec:
+    models = available()
+    if name not in models:
+        raise LfektError(f"Unknown model {name!r}.{_nearest(name, models)} The models: {', '.join(models)}.")
+    return models[name]
+
+
+def _nearest(name: str, known: Any) -> str:
+    return "".join(f" Did you mean {near!r}?" for near in difflib.get_close_matches(name, known, 1))
+
+
+def _given(settings: dict[str, Any], defaults: Config | Recipe) -> dict[str, Any]:
+    return {f.name: settings[f.name] for f in fields(defaults) if settings.get(f.name) is not None}
+
+
+def configure(name: str, model: ModelSettings, train: TrainSettings) -> Spec:
+    """The model's defaults under the user's settings."""
+    spec = lookup(name)
+    known = {f.name for other in available().values() for f in fields(other.config)}
+    for option in model.options.keys() - known:
+        raise LfektError(f"No model has the option {option!r}.{_nearest(option, known)}")
+    changes = _given(vars(model) | model.options, spec.config)
+    for option, value in changes.items():
+        kind = type(getattr(spec.config, option))
+        if type(value) is not kind and (kind, type(value)) != (float, int):
+            raise LfektError(f"The option {option!r} of {name} takes a {kind.__name__}, not {value!r}.")
+    config, recipe = replace(spec.config, **changes), replace(spec.recipe, **_given(vars(train), spec.recipe))
+    return Spec(spec.model, config, recipe)
