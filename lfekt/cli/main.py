@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from lfekt import environment
+from lfekt.cli import data
 from lfekt.errors import LfektError
 
 
@@ -25,3 +26,7 @@ class _Commands(click.Group):
 @click.version_option(package_name="lfekt")
 def main() -> None:
     """Knowledge tracing, from raw logs to mastery."""
+
+
+main.add_command(data.ingest)
+main.add_command(data.simulate)

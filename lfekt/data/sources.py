@@ -1,0 +1,278 @@
+"""Files, folders, archives and frames, each as rows of text under the roles of its format."""
+
+import codecs
+import gzip
+import io
+import json
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import chain, islice
+from pathlib import Path, PurePath, PurePosixPath
+from typing import IO, Any, cast
+
+import charset_normalizer
+import polars as pl
+
+from lfekt.data import delimited, formats, lines
+from lfekt.data.formats import Reading
+from lfekt.data.settings import DataSettings
+from lfekt.data.values import JOINER
+from lfekt.errors import LfektError
+
+Opener = Callable[[], IO[bytes]]
+
+BLOCK = 16 << 20  # characters
+SUFFIXES = {".csv", ".tsv", ".txt", ".tab", ".dat", ".parquet", ".jsonl", ".ndjson", ".xlsx", ".gz", ".zip"}
+MAX_WORKBOOK = 2 << 30  # bytes unpacked: a workbook is read whole
+ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252", "latin_1"]
+_ACCOUNTS = {name: pl.col(name) for name in ("line", "reason", "text")}
+_FAULTS = (OSError, EOFError, zlib.error, zipfile.BadZipFile, pl.exceptions.PolarsError, UnicodeError)
+
+
+@dataclass(frozen=True)
+class Raw:
+    """One table as its file has it."""
+
+    name: str
+    reading: Reading
+    rows: pl.LazyFrame  # `line`, `reason`, `text`, and each wanted column under its place in the header
+    separator: str = ""  # of fields; empty where numbers and times were stored as such
+
+
+def log_files(paths: Iterable[str | Path]) -> list[Path]:
+    """The files that were named, and the logs in the folders that were named."""
+    files: list[Path] = []
+    for path in map(Path, paths):
+        if path.is_dir():
+            found = [each for each in path.rglob("*") if each.is_file() and is_log(each.relative_to(path))]
+            if not found:
+                raise LfektError(f"{path}: the folder holds no log ({', '.join(sorted(SUFFIXES))})")
+            files += sorted(found, key=natural)
+        elif path.is_file():
+            files.append(path)
+        else:
+            raise LfektError(f"{path}: no such file")
+    return files
+
+
+def is_log(path: PurePath) -> bool:
+    """Whether a file in a folder or an archive is taken for a log."""
+    name = path.name.lower()
+    hidden = any(part.startswith((".", "~$", "__MACOSX")) for part in path.parts)
+    other = name.startswith(("readme", "license")) or name.endswith(("split.csv", ".set-aside.csv"))
+    return path.suffix.lower() in SUFFIXES and not hidden and not other
+
+
+def natural(path: PurePath) -> list[str]:
+    """A key by which `log_2` comes before `log_10`."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", str(path))]
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    """Whatever stops the reading of a file becomes one line that names it."""
+    try:
+        yield
+    except LfektError as error:
+        raise LfektError(f"{name}: {error}") from None
+    except _FAULTS as error:
+        raise LfektError(f"{name}: cannot be read: {str(error).partition(chr(10))[0]}") from error
+
+
+def from_file(path: Path, settings: DataSettings) -> Iterator[Raw]:
+    """The file's table, or each table of an archive or a workbook."""
+    with blaming(path.name):
+        yield from _unpack(path.name, partial(path.open, "rb"), settings, depth=0)
+
+
+def from_frame(name: str, frame: Any, settings: DataSettings) -> Raw:
+    """A Polars or pandas frame. Its `line` is the row's number, from 1."""
+    if not isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        frame = _from_pandas(frame)
+    return _table(name, frame.lazy(), settings, {"line": pl.int_range(pl.len()) + 1})
+
+
+def _from_pandas(frame: Any) -> pl.DataFrame:
+    if any(frame.index.names):
+        frame = frame.reset_index(allow_duplicates=True)
+    columns = {}
+    for name, column in frame.items():
+        if column.dtype == object:  # may mix numbers, text and lists
+            column = column.map(_text, na_action="ignore").astype("string")
+        columns.setdefault(str(name), pl.from_pandas(column))
+    return pl.DataFrame(columns)
+
+
+def _table(name: str, frame: pl.LazyFrame, settings: DataSettings, accounts: dict[str, pl.Expr]) -> Raw:
+    schema = frame.collect_schema()
+    reading = formats.recognise(schema.names(), settings)
+    columns = {str(place): _as_text(pl.nth(place), schema.dtypes()[place]) for place in reading.wanted}
+    unbroken = dict.fromkeys(("reason", "text"), pl.lit(None, pl.String))
+    return Raw(name, reading, frame.select(**columns, **(unbroken | accounts)))
+
+
+def _as_text(column: pl.Expr, kind: pl.DataType) -> pl.Expr:
+    if isinstance(kind, pl.List | pl.Array):
+        members = column.cast(pl.List(kind.inner)).list.eval(
+            _as_text(pl.element(), cast(pl.DataType, kind.inner))
+        )
+        return members.list.join(JOINER) + JOINER
+    if isinstance(kind, pl.Datetime) and kind.time_zone:
+        return column.dt.convert_time_zone("UTC").dt.to_string("%Y-%m-%d %H:%M:%S%.fZ")
+    if isinstance(kind, pl.Duration):
+        return (column.dt.total_microseconds() / 1e6).cast(pl.String)
+    if kind.is_float():
+        return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    return column.cast(pl.String)
+
+
+def _text(value: Any) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, Iterable):
+        return "".join(f"{_text(member) or ''}{JOINER}" for member in value)
+    return str(value).removesuffix(".0")
+
+
+def _unpack(name: str, opener: Opener, settings: DataSettings, depth: int) -> Iterator[Raw]:
+    """The first bytes tell what a file is, whatever it is called."""
+    if depth > 2:
+        raise LfektError("archives are nested too deep")
+    with opener() as stream:
+        magic = stream.read(4)
+        stream.seek(0)
+        if magic.startswith(b"\x1f\x8b"):
+            yield from _unpack(name, partial(_gunzipped, stream), settings, depth + 1)
+        elif magic in (b"PK\x03\x04", b"PK\x05\x06"):
+            yield from _archive(name, stream, settings, depth)
+        elif magic == b"PAR1":
+            source = b"".join(_bytes(stream, settings)) if depth else stream
+            yield from_frame(name, pl.scan_parquet(source), settings)
+        elif magic == b"\xd0\xcf\x11\xe0":
+            raise LfektError("an old or locked Excel workbook; save it as xlsx or CSV")
+        else:
+            yield _from_text(name, _decoded(stream, settings), settings)
+
+
+def _gunzipped(stream: IO[bytes]) -> IO[bytes]:
+    stream.seek(0)
+    return cast(IO[bytes], gzip.GzipFile(fileobj=stream))
+
+
+def _archive(name: str, stream: IO[bytes], settings: DataSettings, depth: int) -> Iterator[Raw]:
+    with zipfile.ZipFile(stream) as archive:
+        workbook = "xl/workbook.xml" in archive.namelist()
+        limit = MAX_WORKBOOK if workbook else settings.max_unpacked_gb * 1e9
+        if sum(member.file_size for member in archive.infolist()) > limit:
+            raise LfektError(f"unpacks to more than {limit / 1e9:.3g} GB")
+        if workbook:
+            stream.seek(0)
+            yield from _sheets(name, stream.read(), settings)
+            return
+        members = sorted(filter(is_log, map(PurePosixPath, archive.namelist())), key=natural)
+        if not members:
+            raise LfektError("the archive holds no log")
+        for member in map(str, members):
+            with blaming(member):
+                if archive.getinfo(member).flag_bits & 1:
+                    raise LfektError("is locked by a password")
+                yield from _unpack(f"{name}/{member}", partial(archive.open, member), settings, depth + 1)
+
+
+def _sheets(name: str, data: bytes, settings: DataSettings) -> Iterator[Raw]:
+    """Every sheet that is a log. Others, such as notes and summaries, are passed over."""
+    import fastexcel
+
+    refusals = []
+    try:
+        book = fastexcel.read_excel(data)
+        for sheet in book.sheet_names:
+            cells = book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="string").to_polars()
+            text = cells.write_csv(include_header=False) if cells.width else ""
+            try:
+                yield replace(_from_text(f"{name}/{sheet}", iter([text]), settings), separator="")
+            except LfektError as error:
+                refusals.append(error)
+    except fastexcel.FastExcelError as error:
+        raise OSError(error) from error
+    if len(refusals) == len(book.sheet_names):
+        raise refusals[0]
+
+
+def _bytes(stream: IO[bytes], settings: DataSettings) -> Iterator[bytes]:
+    while block := stream.read(BLOCK):
+        if stream.tell() > settings.max_unpacked_gb * 1e9:
+            raise LfektError(f"holds more than {settings.max_unpacked_gb:g} GB (data.max_unpacked_gb)")
+        yield block
+
+
+def _decoded(stream: IO[bytes], settings: DataSettings) -> Iterator[str]:
+    """Blocks of text, with every line ending as a newline."""
+    encoding = settings.encoding
+    if encoding is None:
+        # Plain ASCII says nothing of the encoding, and a file can open with gigabytes of it.
+        telling = next(
+            (block for block in _bytes(stream, settings) if not block.isascii() or 0 in block), b""
+        )
+        sample = (
+            telling.rstrip(bytes(range(128, 256))) if len(telling) == BLOCK else telling
+        )  # no cut character
+        match = charset_normalizer.from_bytes(sample, cp_isolation=ENCODINGS, threshold=1e9).best()
+        encoding = match.encoding if match else "utf_8"
+        stream.seek(0)
+    try:
+        decoder = codecs.getincrementaldecoder(encoding)("backslashreplace")  # which never makes two ids one
+    except LookupError:
+        raise LfektError(f"unknown data.encoding {encoding!r}") from None
+    newlines = io.IncrementalNewlineDecoder(decoder, translate=True)
+    for block in _bytes(stream, settings):
+        yield newlines.decode(block).replace("\ufeff", "")
+    yield newlines.decode(b"", final=True)
+
+
+def _from_text(name: str, blocks: Iterator[str], settings: DataSettings) -> Raw:
+    first = next(blocks)
+    if not first.strip():
+        raise LfektError("the log is empty")
+    if "\0" in first[:100]:
+        raise LfektError("is not text, Parquet, xlsx, gzip or zip")
+    blocks = chain([first], blocks)
+    if first.lstrip().startswith("{"):
+        return _from_json_lines(name, blocks, settings)
+    sizes = {layout: size for size, layout in formats.LINE_FORMATS.items()}
+    size = sizes.get(formats.named(settings.format).name) if settings.format else lines.detect(first)
+    if size:
+        layout = replace(settings, format=formats.LINE_FORMATS[size], columns={})
+        return _table(name, lines.read(blocks, size).lazy(), layout, _ACCOUNTS)
+    reading, separator, rows = delimited.read(blocks, settings)
+    return Raw(name, reading, rows, separator)
+
+
+def _from_json_lines(name: str, blocks: Iterator[str], settings: DataSettings) -> Raw:
+    decoder = json.JSONDecoder(parse_int=str, parse_float=str)  # ids and times keep every digit
+    wanted = cache(lambda key: formats.familiar([key], settings) or formats.plain(key).startswith("kc"))
+    keys: dict[str, None] = {}
+    frames = []
+    numbered = ((number, line) for number, line in lines.numbered(blocks) if line.strip())
+    while batch := list(islice(numbered, 20_000)):
+        rows = []
+        for number, line in batch:
+            try:
+                record = decoder.decode(line)
+                row = {key: _text(value) for key, value in record.items() if wanted(key)}
+                keys.update(record if len(keys) < 100 else row)
+            except (ValueError, AttributeError, RecursionError):
+                row = {"\0reason": "not a JSON object", "\0text": line}
+            rows.append(row | {"\0line": str(number)})
+        frames.append(pl.DataFrame(rows, dict.fromkeys([*keys, "\0line", "\0reason", "\0text"], pl.String)))
+    table = pl.concat(frames, how="diagonal")
+    raw = _table(name, table.select(*keys).lazy(), settings, {})
+    accounts = table.select(pl.col(f"\0{column}").alias(column) for column in _ACCOUNTS).cast(
+        {"line": pl.Int64}
+    )
+    return replace(raw, rows=raw.rows.with_columns(accounts))

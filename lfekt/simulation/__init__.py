@@ -1,0 +1,1 @@
+"""Simulated learners, and the raw layouts to write them in."""
