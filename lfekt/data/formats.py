@@ -179,8 +179,11 @@ def recognise(header: Sequence[str], settings: DataSettings) -> Reading:
             f"name it with --set data.columns.{missing[0]}=COLUMN"
         )
     for role, found in places.items():
-        if len(found) > 1 and role != "concepts":
-            raise LfektError(f"{len(found)} columns are named {header[found[0]]!r}; rename all but one")
+        if role == "concepts":
+            continue
+        if header.count(header[found[0]]) > 1:
+            raise LfektError(f"more than one column is named {header[found[0]]!r}; rename all but one")
+        places[role] = found[:1]  # ASSISTments 2012 has both problem_log_id and problemlogid
     return Reading(layout, header, places)
 
 
