@@ -1,0 +1,1 @@
+"""Side-by-side timings. Run each from the root of the checkout: `python -m benchmarks.NAME`."""
