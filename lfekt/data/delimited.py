@@ -2,10 +2,9 @@
 
 import csv
 import io
-from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import polars as pl
@@ -20,7 +19,23 @@ from lfekt.errors import LfektError
 MAX_ROW = 1 << 20  # characters
 HEADER_WITHIN = 50  # lines
 SEPARATORS = ",\t;|"
-UNCLOSED = "a quote is never closed"
+
+
+@dataclass(frozen=True)
+class _Dialect:
+    reading: Reading
+    separator: str
+    escaped: bool  # by a backslash, as well as by doubling a quote
+
+    @property
+    def record(self) -> str:
+        """A pattern for one record whose quotes all close."""
+        backslash, escape = (r"\\", r"|\\.") if self.escaped else ("", "")
+        quoted = rf'"(?s:[^"{backslash}]|""{escape})*"'
+        on_one_line = rf'"(?:[^"\n{backslash}]|""{escape})*"'
+        bare = rf'(?:[^"\n{self.separator}{backslash}]{escape})(?:[^\n{self.separator}{backslash}]{escape})*'
+        field = rf"(?:{quoted} *|{on_one_line}{bare}|{bare})?"
+        return rf"{field}(?:[{self.separator}]{field})*\n"
 
 
 def read(blocks: Iterator[str], settings: DataSettings) -> tuple[Reading, str, pl.LazyFrame]:
@@ -30,17 +45,16 @@ def read(blocks: Iterator[str], settings: DataSettings) -> tuple[Reading, str, p
     at, separator, header = _header(lines[:HEADER_WITHIN], settings)
     reading = formats.recognise(header, settings)
     body = "\n".join(lines[at + 1 :])
-    escaped = _is_escaped(body[:MAX_ROW], separator, reading)
-    parse = partial(_fields, reading=reading, separator=separator, escaped=escaped)
+    dialect = _dialect(body[:MAX_ROW], separator, reading)
 
     # The wanted columns wait as Parquet, in a small share of the memory that they would take as text.
     # One thread cuts the next block into records while another parses the last.
-    parsed: deque[Future[bytes]] = deque()
+    parsed: list[Future[bytes]] = []
     with ThreadPoolExecutor(1) as pool:
-        for records in _records(chain([body], blocks), _record(separator, escaped), first_line=at + 2):
+        for records in _records(chain([body], blocks), dialect.record, first_line=at + 2):
             if len(parsed) > 1:
                 parsed[-2].result()
-            parsed.append(pool.submit(parse, records))
+            parsed.append(pool.submit(_packed, records, dialect))
     return reading, separator, pl.scan_parquet([block.result() for block in parsed])
 
 
@@ -57,26 +71,17 @@ def _header(lines: list[str], settings: DataSettings) -> tuple[int, str, list[st
     return max(candidates, key=lambda each: (min(formats.familiar(each[2], settings), 3), len(each[2])))
 
 
-def _record(separator: str, escaped: bool) -> str:
-    """A pattern for one record whose quotes all close."""
-    inside = r'[^"\\]|""|\\(?s:.)' if escaped else r'[^"]|""'
-    on_one_line = inside.replace("[^", r"[^\n")
-    bare = rf'[^"\n{separator}][^\n{separator}]*'
-    field = rf'(?:"(?:{inside})*" *|"(?:{on_one_line})*"{bare}|{bare})?'
-    return rf"{field}(?:[{separator}]{field})*\n"
-
-
-def _is_escaped(sample: str, separator: str, reading: Reading) -> bool:
-    """Whether a backslash escapes a quote. The format has a habit, but a copy saved again may have lost it."""
+def _dialect(sample: str, separator: str, reading: Reading) -> _Dialect:
+    """The format has a way to escape a quote, but a copy that was saved again may have the other."""
+    usual = _Dialect(reading, separator, reading.format.multiline)
     if '\\"' not in sample:
-        return reading.format.multiline
+        return usual
 
-    def whole_rows(escaped: bool) -> tuple[int, bool]:
-        records = next(_records(iter([sample]), _record(separator, escaped), first_line=1))
-        rows = pl.read_parquet(_fields(records, reading, separator, escaped))
-        return rows["reason"].null_count(), escaped == reading.format.multiline
+    def whole_rows(dialect: _Dialect) -> int:
+        records = next(_records(iter([sample]), dialect.record, first_line=1))
+        return _fields(records, dialect)["reason"].null_count()
 
-    return max(False, True, key=whole_rows)
+    return max(usual, replace(usual, escaped=not usual.escaped), key=whole_rows)
 
 
 def _records(blocks: Iterator[str], record: str, first_line: int) -> Iterator[pl.DataFrame]:
@@ -98,15 +103,31 @@ def _records(blocks: Iterator[str], record: str, first_line: int) -> Iterator[pl
         yield records
 
 
-def _fields(records: pl.DataFrame, reading: Reading, separator: str, escaped: bool) -> bytes:
-    """The wanted fields of each record, or the reason why it has none, as Parquet."""
-    text, width = pl.col("text"), len(reading.header)
-    records = records.filter(text.str.contains(rf'[^\s"{separator}]'))
+def _packed(records: pl.DataFrame, dialect: _Dialect) -> bytes:
+    rows = _fields(records, dialect)
+    bad, text = pl.col("reason").is_not_null(), pl.col("text")
+    # A stray quote that another happens to close has swallowed the rows between them.
+    swallowed = rows.filter(bad & text.str.contains("\n.")).select("line", text.str.extract_all(".*\n"))
+    if len(swallowed):
+        apart = swallowed.with_columns(line=pl.int_ranges("line", pl.col("line") + text.list.len()))
+        again = _fields(apart.explode("line", "text"), dialect)
+        rows = pl.concat([rows.join(swallowed, on="line", how="anti"), again]).sort("line")
+    if dialect.reading.format.multiline:
+        # The further lines of a broken record are no rows of their own.
+        rows = rows.filter(~(bad & bad.shift(fill_value=False) & ~text.str.contains(r'^"?\d+"?[,;\t]')))
+    packed = io.BytesIO()
+    rows.write_parquet(packed, compression="lz4", statistics=False)
+    return packed.getvalue()
+
+
+def _fields(records: pl.DataFrame, dialect: _Dialect) -> pl.DataFrame:
+    """The wanted fields of each record, or its text and the reason why it has none."""
+    text, width = pl.col("text"), len(dialect.reading.header)
+    records = records.filter(text.str.contains(rf'[^\s"{dialect.separator}]'))
     # A piece of several lines was cut as a record; only one of a single line can be a stray.
     single = text.str.find("\n", literal=True) == text.str.len_bytes() - 1
-    suspect = pl.when(single & text.str.contains('"', literal=True)).then(text)
-    unclosed = ~suspect.str.contains(rf"\A{_record(separator, escaped)}\z")
-    records = records.with_columns(reason=pl.when(unclosed).then(pl.lit(UNCLOSED)))
+    unclosed = ~pl.when(single).then(text).str.contains(rf"\A{dialect.record}\z")
+    records = records.with_columns(reason=pl.when(unclosed).then(pl.lit("a quote is never closed")))
     closed = records.filter(pl.col("reason").is_null())
     misfits: dict[int, str] = {}
 
@@ -114,25 +135,21 @@ def _fields(records: pl.DataFrame, reading: Reading, separator: str, escaped: bo
         misfits[row.number - 1] = f"{row.actual_columns} fields where the header has {width}"
         return "skip"
 
-    wanted = [str(place) for place in reading.wanted]
-    data = (closed["text"].str.join("").item() or "\n").encode()
+    names, wanted = [*map(str, range(width))], [*map(str, dialect.reading.wanted)]
+    data = closed["text"].str.join("").cast(pl.Binary).item() or b"\n"
     table = arrow_csv.read_csv(
         pa.BufferReader(data),
-        arrow_csv.ReadOptions(
-            use_threads=False, block_size=len(data) + 1, column_names=[*map(str, range(width))]
+        arrow_csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
+        arrow_csv.ParseOptions(
+            delimiter=dialect.separator, escape_char=dialect.escaped and "\\", invalid_row_handler=note
         ),
-        arrow_csv.ParseOptions(delimiter=separator, escape_char=escaped and "\\", invalid_row_handler=note),
         arrow_csv.ConvertOptions(include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string())),
     )
     fits = ~pl.int_range(pl.len()).is_in(list(misfits))
-    rows = pl.DataFrame(table).with_columns(closed.filter(fits)["line"])
+    rows = pl.DataFrame(table).hstack(closed.filter(fits))
+    split = pl.any_horizontal(pl.col(wanted).str.contains("\n", literal=True))
+    rows = rows.with_columns(
+        text=pl.when(split).then(text), reason=pl.when(split).then(pl.lit("a line break"))
+    )
     broken = closed.filter(~fits).with_columns(reason=pl.Series(list(misfits.values()), dtype=pl.String))
-    rows = pl.concat([rows, broken, records.drop_nulls("reason")], how="diagonal").sort("line")
-    if reading.format.multiline:
-        # The further lines of a broken record are no rows of their own.
-        bad = pl.col("reason").is_not_null()
-        opened = pl.when(~bad | (pl.col("reason") == UNCLOSED)).then(bad).forward_fill().shift()
-        rows = rows.filter(~(bad & opened.fill_null(False) & ~text.str.contains(r'^"?\d+"?[,;\t]')))
-    packed = io.BytesIO()
-    rows.write_parquet(packed, compression="lz4", statistics=False)
-    return packed.getvalue()
+    return pl.concat([rows, broken, records.drop_nulls("reason")], how="diagonal").sort("line")

@@ -9,6 +9,7 @@ from lfekt.data.settings import DataSettings
 from lfekt.errors import LfektError
 
 REQUIRED = ("student", "exercise", "correct")
+STEPS, TRANSACTIONS = "datashop-steps", "datashop-transactions"
 TIMES = ("start", "end", "timestamp")  # a `timestamp` may be either of the others
 
 
@@ -27,8 +28,8 @@ class Format:
 
 
 _USUAL = {
-    "student": "student student_id user_id user learner_id learner anon_student_id uid username pupil_id pupil "
-    "student_name",
+    "student": "student student_id user_id user learner_id learner anon_student_id uid username "
+    "pupil_id pupil student_name",
     "exercise": "exercise exercise_id item_id item problem_id problem question_id question problem_name qid "
     "task_id task content_id",
     "correct": "correct is_correct correctness answered_correctly outcome result success score label",
@@ -36,9 +37,10 @@ _USUAL = {
     "knowledge_component skill_name concept_name tags tag topic_id topic topics",
     "concept_name": "concept_name skill_name",
     "order": "order order_id sequence_number seq",
-    "row": "interaction_id log_id event_id attempt_id",
+    "row": "interaction_id log_id event_id",
     "start": "start start_time started_at started start_timestamp start_date shown_at presented_at",
-    "end": "end end_time ended_at end_timestamp finished_at submitted_at submit_time answered_at completed_at",
+    "end": "end end_time ended_at end_timestamp finished_at submitted_at submit_time answered_at "
+    "completed_at",
     "timestamp": "timestamp datetime time_stamp created_at event_time ts date time",
     "clock": "time",
     "answer_time": "answer_time response_time duration time_taken time_spent elapsed_time answer_time_s "
@@ -58,7 +60,7 @@ _DATASHOP = {
 
 _TABLES = (
     Format(
-        "datashop-transactions",
+        TRANSACTIONS,
         _DATASHOP
         | {"correct": "outcome", "id": "transaction_id", "attempt": "attempt_at_step"}
         | {"end": "time", "zone": "time_zone", "answer_time": "duration_sec"},
@@ -68,7 +70,7 @@ _TABLES = (
         time_first=True,
     ),
     Format(
-        "datashop-steps",
+        STEPS,
         _DATASHOP
         | {"correct": "first_attempt correct_first_attempt", "unit": "problem_hierarchy", "hints": "hints"}
         | {"start": "step_start_time", "answered": "first_transaction_time", "left": "step_end_time"}
@@ -89,7 +91,7 @@ _TABLES = (
         | {"order": "action_num action_id", "start": "start_time", "answer_time": "time_taken"}
         | {"hints": "hint_count hint"},  # so far in this problem; `hintTotal` is the future
         signature=("student_id itest_id", "problem_id", "action_num action_id itest_id ave_know hint_total"),
-        nulls=("noskill",),
+        nulls=("noskill", "NOSKILL"),
         numbered=True,
         order_names_answer=True,
         time_first=True,
@@ -118,7 +120,7 @@ LINE_FORMATS = {3: "3-line", 4: "4-line", 6: "6-line"}
 FORMATS = {layout.name: layout for layout in _TABLES} | {
     name: Format(name, _USUAL, numbered=True) for name in LINE_FORMATS.values()
 }
-ALIASES = {"statics2011": "datashop-steps", "kddcup2010": "datashop-steps", "csv": "own"}
+ALIASES = {"statics2011": STEPS, "kddcup2010": STEPS, "csv": "own"}
 ALIASES |= {"dkt": "3-line", "akt": "4-line", "pykt": "6-line"}
 ROLES = tuple(dict.fromkeys(role for layout in _TABLES for role in layout.columns))
 
@@ -167,7 +169,7 @@ def recognise(header: Sequence[str], settings: DataSettings) -> Reading:
     taken = {place for places in chosen.values() for place in places}
     free = ["" if place in taken else name for place, name in enumerate(names)]
     places = {role: _find(free, known) for role, known in layout.columns.items()}
-    if layout.name.startswith("datashop"):
+    if layout.name in (STEPS, TRANSACTIONS):
         places["concepts"] = _concept_model(header)
     for rivals in (("answer_time", "answer_ms"), ("start", "timestamp"), ("end", "timestamp")):
         if chosen.keys() & rivals:
@@ -221,7 +223,7 @@ def _mapped(header: Sequence[str], role: str, name: str) -> tuple[int, ...]:
 def _concept_model(header: Sequence[str]) -> tuple[int, ...]:
     """The columns of the default concept model, or else the first that DataShop did not make up itself."""
     # pandas and Polars rename a repeated column, after the bracket.
-    matches = [re.match(r"\s*kc[\s_]*\((.*)\)", name, re.IGNORECASE) for name in header]
+    matches = [re.match(r"\s*kc[\s_]*[(（](.*)[)）]", name, re.IGNORECASE) for name in header]
     models = [plain(match[1]) if match else "" for match in matches]
     rank = {"default": 0, "uniquestep": 2, "singlekc": 3}
     best = min(filter(None, models), key=lambda model: rank.get(model, 1), default=None)

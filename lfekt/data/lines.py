@@ -10,7 +10,7 @@ import polars as pl
 from lfekt.errors import LfektError
 
 MAX_LINE = 1 << 25  # characters
-TITLE_WITHIN = 10  # lines
+SAMPLE = 72  # lines
 ANONYMOUS = "3-line"  # its students have no ids
 
 # What each line after a student's first one holds.
@@ -24,14 +24,10 @@ _TRUTH = {"0", "1", "0.0", "1.0", "true", "false"}
 
 def detect(text: str) -> int | None:
     """How many lines a student has, if the text is in a line format."""
-    lines = [cells for line in text.split("\n", 60)[:60] if (cells := _cells(line))]
-    for at in range(TITLE_WITHIN):
-        for size in (6, 4, 3):
-            if _is_student(lines[at : at + size], size) and all(
-                len(cells) <= 2 for cells in lines[at + size : at + size + 1]
-            ):
-                return size
-    return None
+    sample = "\n".join(text.split("\n", SAMPLE)[:SAMPLE])
+    fitting = {size: sum(size for *_, fits in _students(iter([sample]), size) if fits) for size in _LINES}
+    size = max(fitting, key=fitting.__getitem__)
+    return size if fitting[size] * 3 > sum(bool(_cells(line)) for line in sample.split("\n")) else None
 
 
 def read(blocks: Iterator[str], size: int) -> pl.DataFrame:
@@ -42,6 +38,7 @@ def read(blocks: Iterator[str], size: int) -> pl.DataFrame:
     }
     schema = dict.fromkeys(columns, pl.String) | {"line": pl.Int64}
     seen: Counter[str] = Counter()
+    last: list[list[str]] = []
     for number, (head, *body), fits in _students(blocks, size):
         if fits:
             count = len(body[_LINES[size].index("correct")])
@@ -51,7 +48,9 @@ def read(blocks: Iterator[str], size: int) -> pl.DataFrame:
             student = head[0] if size == 6 else head[-1]
             if size == 3:
                 # Known by their answers until all files are in, so that overlapping folds count them once.
-                student = hashlib.sha256(repr(body).encode()).hexdigest()[:20]
+                # A short history may be many students', so the one before it is part of its name.
+                student = hashlib.sha256(repr([body, count < 50 and last]).encode()).hexdigest()[:20]
+                last = body
                 seen[student] += 1
                 student += f"-{seen[student]}"
             same: dict[str, str | int] = {"student": student, "line": number}
@@ -72,7 +71,7 @@ def read(blocks: Iterator[str], size: int) -> pl.DataFrame:
 
 
 def _students(blocks: Iterator[str], size: int) -> Iterator[tuple[int, list[list[str]], bool]]:
-    """Each student's first line number and lines. Lines that make no student come together, as not fitting."""
+    """Each student's first line number and lines, and between them the lines that fit no student."""
     window: list[tuple[int, list[str]]] = []
     strays: list[tuple[int, list[str]]] = []
     for number, line in numbered(blocks):
@@ -94,7 +93,7 @@ def _students(blocks: Iterator[str], size: int) -> Iterator[tuple[int, list[list
 def _is_student(lines: list[list[str]], size: int) -> bool:
     if len(lines) < size or len(lines[0]) > 2:
         return False
-    head, *body = lines
+    head, *body = [cell.removesuffix(".0") for cell in lines[0]], *lines[1:]
     answers = body[_LINES[size].index("correct")]
     if sum(cell.lower() in _TRUTH for cell in answers[:20]) * 2 <= len(answers[:20]):
         return False

@@ -18,42 +18,90 @@ _OUTCOME = ("correct", "answer_time", "hints")
 def merge(rows: pl.DataFrame) -> pl.DataFrame:
     """One row for each answer, and the rows that contradict it, with a `reason`.
 
-    `named` marks rows whose order is their answer's id, and `precise` those whose times have seconds.
+    `named` marks the rows whose order is their answer's id.
     """
+    rows = rows.with_columns(precise=pl.lit(_times_are_precise(rows)))
+    to_the_millisecond = rows.select((pl.col("answer_time") * 1000).round().mod(10).ne(0).any()).item()
+    # Two tries that agree on one of these are one try.
+    unique_time = pl.col("answer_time").is_not_null() & to_the_millisecond
+    timed = pl.col("precise") & pl.col("time").is_not_null()
+
     unkeyed = pl.all_horizontal(pl.col("time", "rank", "id").is_null())
     if rows.select(unkeyed.any()).item():
         loose = _without_overlaps(rows.filter(unkeyed).sort("student", "position"))
-        run = pl.struct("student", "part", "exercise", *_OUTCOME).rle_id()
+        run = pl.when(~unique_time).then(pl.struct("student", "part", "exercise", *_OUTCOME).rle_id())
         keyed = rows.filter(~unkeyed).with_columns(run=pl.lit(None, pl.UInt32))
         rows = pl.concat([keyed, loose.with_columns(run=run)])
     else:
         rows = rows.with_columns(run=pl.lit(None, pl.UInt32))
 
     # The slot says when an answer was given, as closely as the log can. Rows alone in theirs are done.
-    timed = pl.col("precise") & pl.col("time").is_not_null()
     by_rank = pl.col("named") | ~timed
     slot = pl.struct("student", "exercise", "time", "id", "run", pl.when(by_rank).then("rank")).hash()
     slots = rows.select(slot).to_series()
     shared = slots.is_duplicated()
     if not shared.any():
         return rows.drop("run")
-    merged = _merge_slots(rows.filter(shared).with_columns(slot=slots.filter(shared)), timed)
+    sharing = rows.filter(shared).with_columns(slot=slots.filter(shared))
+    merged = _merge_slots(sharing, timed | unique_time, renumbered=_is_renumbered(rows))
     return pl.concat([rows.filter(~shared), merged.select(rows.columns)], rechunk=False).drop("run")
 
 
-def _merge_slots(rows: pl.DataFrame, timed: pl.Expr) -> pl.DataFrame:
+def merge_numbered_concepts(rows: pl.DataFrame) -> pl.DataFrame:
+    """Merge a row per concept in a sorted log that numbers its rows, not its answers.
+
+    Its sign is that an exercise often comes again at once under another concept, and always ends the same.
+    """
+
+    def same(*names: str) -> pl.Expr:
+        return pl.all_horizontal(pl.col(name).eq_missing(pl.col(name).shift()) for name in names)
+
+    again = same("student", "exercise", "time") & ~same("concepts")
+    count, alike = rows.select(count=again.sum(), alike=(again & same(*_OUTCOME)).sum()).row(0)
+    if count < max(10, len(rows) / 1000) or alike < 0.99 * count:
+        return rows
+    rows = rows.with_columns(position=pl.int_range(pl.len()), named=False, id=pl.lit(None, pl.UInt64))
+    runs = rows.with_columns(
+        slot=(~same("student", "exercise", "time", *_OUTCOME)).cum_sum(), rank="position"
+    )
+    return _merge_slots(runs, pl.lit(False), renumbered=False).sort("position").drop("slot")
+
+
+def _times_are_precise(rows: pl.DataFrame) -> bool:
+    """Whether two tries cannot share a time: times have seconds, or minutes that no two answers share."""
+    micros = rows["time"].dt.epoch("us")
+    if (micros % 60_000_000 != 0).any():
+        return True
+    if not (micros % 86_400_000_000 != 0).any():
+        return False
+    return not _has_two(rows, ["student", "time"], ["exercise", "correct"])
+
+
+def _is_renumbered(rows: pl.DataFrame) -> bool:
+    """Whether each file counts its rows anew, so that one answer can have another order in each."""
+    return rows["part"].n_unique() > 1 and _has_two(rows, ["student", "rank"], ["time", "exercise"])
+
+
+def _has_two(rows: pl.DataFrame, key: list[str], rest: list[str]) -> bool:
+    """Whether some rows agree on `key` and not on `rest`."""
+    keys, wholes = (pl.struct(names).hash().n_unique() for names in (key, key + rest))
+    return bool(rows.select(keys < wholes).item())
+
+
+def _merge_slots(rows: pl.DataFrame, exact: pl.Expr, renumbered: bool) -> pl.DataFrame:
     has_id = (pl.col("named") & pl.col("rank").is_not_null()) | pl.col("id").is_not_null()
-    # Without an id, rows that differ in outcome are different tries.
-    outcome = pl.when(~has_id).then(pl.struct(_OUTCOME).hash())
+    # Without an id, a right and a wrong row are two tries; without a sure place, so are any that differ.
+    placed = pl.col("rank").is_not_null() | (pl.col("precise") & pl.col("time").is_not_null())
+    measures = (pl.when(~placed).then(name) for name in ("answer_time", "hints"))
+    outcome = pl.when(~has_id).then(pl.struct("correct", *measures).hash())
     # Equal rows are different tries if the log numbers them apart, or if it is too coarse to say otherwise.
-    to_the_millisecond = (pl.col("answer_time") % 1 != 0).fill_null(False)
     twins = ["student", "slot", "outcome", "concepts"]
     attempt = (
         pl.when(has_id)
         .then(1)
         .when(pl.col("rank").is_not_null())
-        .then(pl.col("rank").rank("dense").over(*twins, "part"))
-        .when(timed | to_the_millisecond)
+        .then(pl.col("rank").rank("dense").over(*twins, *["part"] * renumbered))
+        .when(exact)
         .then(1)
         .otherwise(pl.col("position").rank("dense").over(*twins, "part"))
     )

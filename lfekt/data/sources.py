@@ -27,7 +27,20 @@ from lfekt.errors import LfektError
 Opener = Callable[[], IO[bytes]]
 
 BLOCK = 16 << 20  # characters
-SUFFIXES = {".csv", ".tsv", ".txt", ".tab", ".dat", ".parquet", ".jsonl", ".ndjson", ".xlsx", ".gz", ".zip"}
+SUFFIXES = {
+    ".csv",
+    ".tsv",
+    ".txt",
+    ".tab",
+    ".dat",
+    ".parquet",
+    ".jsonl",
+    ".ndjson",
+    ".xlsx",
+    ".xls",
+    ".gz",
+    ".zip",
+}
 MAX_WORKBOOK = 2 << 30  # bytes unpacked: a workbook is read whole
 ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252", "latin_1"]
 _ACCOUNTS = {name: pl.col(name) for name in ("line", "reason", "text")}
@@ -242,12 +255,17 @@ def _from_text(name: str, blocks: Iterator[str], settings: DataSettings) -> Raw:
     if "\0" in first[:100]:
         raise LfektError("is not text, Parquet, xlsx, gzip or zip")
     blocks = chain([first], blocks)
-    if first.lstrip().startswith("{"):
+    if re.match(r"\s*\[\s*\{", first):
+        raise LfektError("is one JSON array; save it as JSON Lines, one object to a line")
+    if (
+        re.search(r'^\s*\{\s*".*\}\s*$', "\n".join(first.split("\n", 3)[:3]), re.MULTILINE)
+        and "," not in first.partition("{")[0]
+    ):
         return _from_json_lines(name, blocks, settings)
     sizes = {layout: size for size, layout in formats.LINE_FORMATS.items()}
     size = sizes.get(formats.named(settings.format).name) if settings.format else lines.detect(first)
     if size:
-        layout = replace(settings, format=formats.LINE_FORMATS[size], columns={})
+        layout = replace(settings, format=formats.LINE_FORMATS[size])
         return _table(name, lines.read(blocks, size).lazy(), layout, _ACCOUNTS)
     reading, separator, rows = delimited.read(blocks, settings)
     return Raw(name, reading, rows, separator)

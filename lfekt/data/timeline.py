@@ -9,7 +9,7 @@ _SAME_STUDENT = pl.col("student") == pl.col("student").shift()
 
 
 def ordered(rows: pl.DataFrame) -> pl.DataFrame:
-    """Sorted by student and order; ties keep the files' order. A row that cannot be placed gets a `reason`."""
+    """Sort by student and order; ties keep the files' order. A row with no place gets a `reason`."""
     time, rank = pl.col("time").dt.epoch("us"), pl.col("rank")
     if not rows["time"].count() or not rows["rank"].count():
         key = pl.coalesce(rank, time)
@@ -38,7 +38,7 @@ def _placed(rows: pl.DataFrame) -> pl.DataFrame:
         key=pl.when(in_order).then(key.forward_fill().backward_fill().over(own)).otherwise(key)
     )
     lost = key.is_null() & key.is_not_null().any().over("student")
-    return rows.with_columns(reason=pl.when(lost).then(pl.lit(UNPLACED)).otherwise("reason"))
+    return rows.with_columns(reason=pl.when(lost).then(pl.lit(UNPLACED, pl.Categorical)).otherwise("reason"))
 
 
 def stamps_mark_ends(rows: pl.DataFrame) -> bool | None:

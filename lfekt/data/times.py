@@ -25,10 +25,10 @@ _WRITTEN = (
 
 
 def is_counter(text: pl.Series) -> bool:
-    """Whether a column counts steps, or seconds from a moment that it does not name: it gives only an order."""
-    if text.head(100).str.contains(r"[^\d.]").any():
-        return False
+    """Whether a column counts steps or seconds from a moment that it does not name, and so is no date."""
     number = text.cast(pl.Float64, strict=False).drop_nulls()
+    if len(number) * 2 < text.count():
+        return False
     dated = (
         number.is_between(*_SPREADSHEET_DAYS) | number.is_between(19_700_101, 21_001_231) | (number >= 1e8)
     )
