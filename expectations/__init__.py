@@ -1,1 +1,5 @@
-"""Great Expectations suites, and the code that runs them."""
+"""The Great Expectations suites, as JSON, and the code that runs them."""
+
+from lfekt import environment
+
+environment.prepare()

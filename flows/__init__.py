@@ -1,1 +1,5 @@
 """The Prefect flows."""
+
+from lfekt import environment
+
+environment.prepare()

@@ -153,38 +153,46 @@ class Dataset:
     def folder(self) -> Path:
         return self.workspace.root / "datasets" / self.name
 
-    def result(self, stage: str, *inputs: object, lasting: bool = False) -> Path:
-        """The folder for a stage's result on these inputs. It exists if the work has been done.
+    def result(self, stage: str, *inputs: object, lasting: bool = False, suffix: str = "") -> Path:
+        """The path of a stage's result on these inputs. It exists if the work has been done.
 
-        Inputs are settings, digests of content and the names of earlier results. A result that is not
+        Inputs are settings, digests of content and the paths of earlier results. A result that is not
         `lasting` is intermediate, and is removed once a few runs have had no use for it.
         """
         shelf = self.folder / ("results" if lasting else "cache")
-        path = shelf / f"{stage}-{key_of(code_version(), *inputs)}"
+        named = [
+            each.relative_to(self.folder).as_posix() if isinstance(each, Path) else each for each in inputs
+        ]
+        path = shelf / f"{stage}-{key_of(code_version(), *named)}{suffix}"
         if path.exists():
             os.utime(path)
         return path
 
     @contextmanager
-    def writing(self, on_wait: Callable[[str], None]) -> Iterator[None]:
+    def locked(self, on_wait: Callable[[str], None]) -> Iterator[None]:
         """Be the only writer of this dataset. The system frees the lock when a process dies."""
-        self.workspace.create()
-        self.folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.folder / "writer.lock")
+        lock = FileLock(self.workspace.create().root / "locks" / f"{self.name}.lock")
         try:
             lock.acquire(blocking=False)
         except Timeout:
             on_wait(f"Another run is writing {self.name}: waiting for it to end")
             lock.acquire(poll_interval=0.5)
         try:
-            for partial in list(self.folder.rglob(f"{PARTIAL_PREFIX}*")):  # left by a killed run
-                shutil.rmtree(partial, ignore_errors=True)
-            began = self.folder / "began"
-            began.touch()  # the file system's clock, which on shared storage is not ours
             yield
-            self._prune(began.stat().st_mtime)
         finally:
             lock.release()
+
+    @contextmanager
+    def writing(self, on_wait: Callable[[str], None]) -> Iterator[None]:
+        """`locked`, for a run: clear what a killed run left, and afterwards what is no longer of use."""
+        with self.locked(on_wait):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            for partial in list(self.folder.rglob(f"{PARTIAL_PREFIX}*")):
+                shutil.rmtree(partial, ignore_errors=True)
+            os.utime(self.folder)
+            began = self.folder.stat().st_mtime  # the file system's clock, which may not be ours
+            yield
+            self._prune(began)
 
     def _prune(self, began: float) -> None:
         record = self.folder / "runs.json"

@@ -1,1 +1,5 @@
-"""The Prefect tasks: one file a stage."""
+"""The Prefect tasks: one file a stage. They hand on paths, never frames."""
+
+from lfekt import environment
+
+environment.prepare()

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from lfekt import environment
-from lfekt.cli import data
+from lfekt.cli import data, pipeline, retraining
 from lfekt.errors import LfektError
 
 
@@ -28,5 +28,11 @@ def main() -> None:
     """Knowledge tracing, from raw logs to mastery."""
 
 
+main.add_command(pipeline.demo)
+main.add_command(pipeline.run)
+main.add_command(pipeline.up)
+main.add_command(retraining.retrain)
+main.add_command(retraining.versions)
+main.add_command(retraining.promote)
 main.add_command(data.ingest)
 main.add_command(data.simulate)

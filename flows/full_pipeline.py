@@ -1,0 +1,97 @@
+"""Raw logs to scored folds in MLflow, and the best model before the gate."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from prefect import flow
+
+from lfekt.flows import stages
+from lfekt.settings import resolve
+from lfekt.tasks import gate, ingest
+from lfekt.tasks.reporting import log, publish
+from lfekt.tasks.results import Evaluation, Variant
+from lfekt.tasks.tracking import runs
+from lfekt.text import columns
+from lfekt.workspace import Dataset, name_after
+
+
+@flow(name="lfekt", persist_result=False)
+def full_pipeline(
+    logs: list[str] | None = None, dataset: str | int | None = None, settings: dict[str, Any] | None = None
+) -> dict[str, dict[str, Any]]:
+    """Train and score every fold of every model. Return a summary for each dataset.
+
+    Args:
+        logs: Files or folders that make one dataset. By default, the dataset's folder in `logs/`.
+        dataset: Its name. By default the first log's or, with no logs, each dataset in `logs/`.
+        settings: Nested or dotted keys, such as `{"folds": 3, "train.max_epochs": 10}`.
+    """
+    paths = [Path(log).expanduser() for log in logs or ()]
+    name = str(dataset) if dataset is not None else name_after(paths[0]) if paths else None
+    return stages.each_dataset(name, lambda opened: _run(opened, paths, settings))
+
+
+def _run(dataset: Dataset, logs: list[Path], given: dict[str, Any] | None) -> dict[str, Any]:
+    settings = resolve(*stages.given_for(dataset, given))
+    variants = [Variant(model, model, settings) for model in settings.models]
+    stages.check(variants)
+
+    table = ingest.ingest(dataset, logs, settings.data) if logs else ingest.take_in(dataset, settings.data)[0]
+    prepared = stages.prepare(dataset, table, settings)
+    evaluations = stages.fit(dataset, prepared, variants)
+    run_ids = {each.variant.name: runs.track(dataset, prepared, each) for each in evaluations}
+
+    best = max(evaluations, key=_validation_auc)
+    history, champion = gate.read_registry(dataset)
+    if known := [version for version in history if version.bundle_key == best.bundle.name]:
+        outcome = gate.Outcome(
+            "unchanged", champion and champion.version, f"this model is version {known[0].version}"
+        )
+    else:
+        outcome = stages.challenge(dataset, prepared, best, run_ids[best.variant.name], champion)
+
+    header = ("model", "AUC", "accuracy", "log loss", "calibration error", "epochs", "train s")
+    rows = [_row(each) for each in evaluations]
+    note = f"Scores on the test students of {dataset.name}, over {len(prepared.features)} fold(s)"
+    publish(dataset, "results", note, header, rows)
+    places = [
+        ("Predictions", best.predictions),
+        ("Bundle", best.bundle),
+        ("Validation", prepared.page),
+        ("MLflow", runs.link(dataset)),
+        ("Champion", outcome.describe(dataset)),
+    ]
+    report = [note, *columns(header, rows), "", *(f"{what:<12} {where}" for what, where in places)]
+    for line in report:
+        log(line)
+    models = {
+        each.variant.name: each.figures()
+        | {
+            "predictions": str(each.predictions),
+            "bundle": str(each.bundle),
+            "mlflow_run_id": run_ids[each.variant.name],
+        }
+        for each in evaluations
+    }
+    return {"dataset": dataset.name, "interactions": table.answers, "models": models, "report": report}
+
+
+def _validation_auc(evaluation: Evaluation) -> float:
+    """Models are chosen on validation students, never on the test students that the gate will use."""
+    known = [
+        fold.training.valid_auc
+        for fold in evaluation.folds
+        if math.isfinite(fold.training.valid_auc or math.nan)
+    ]
+    return sum(known) / len(known) if known else 0.0
+
+
+def _row(evaluation: Evaluation) -> tuple[object, ...]:
+    def shown(name: str) -> str:
+        spread = f" ± {evaluation.spread[name]:.4f}" if len(evaluation.folds) > 1 else ""
+        return f"{evaluation.mean[name]:.4f}{spread}"
+
+    figures = evaluation.figures()
+    scores = map(shown, ("auc", "acc", "log_loss", "calibration_error"))
+    return evaluation.variant.name, *scores, figures["epochs"], f"{figures['train_seconds']:.1f}"

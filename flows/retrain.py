@@ -1,0 +1,72 @@
+"""Take in new logs, train on from the champion, and promote the result if it passes the gate."""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+from prefect import flow
+
+from lfekt.errors import LfektError
+from lfekt.expectations.runner import ValidationFailed
+from lfekt.flows import stages
+from lfekt.settings import resolve
+from lfekt.tasks import gate, ingest
+from lfekt.tasks.reporting import log, say
+from lfekt.tasks.results import Table, Variant
+from lfekt.tasks.tracking import runs
+from lfekt.workspace import Dataset, Workspace
+
+
+@flow(name="lfekt", persist_result=False)
+def retrain(
+    dataset: str | int | None = None, settings: dict[str, Any] | None = None, rebuild: bool = False
+) -> dict[str, dict[str, Any]]:
+    """Retrain on the logs that have arrived. Return the outcome for each dataset.
+
+    Args:
+        dataset: A folder in `logs/`. By default, each of them.
+        settings: Nested or dotted keys, such as `{"train.max_epochs": 10}`.
+        rebuild: Forget the answers of files that are no longer in the dataset's folder.
+    """
+    if dataset is None and not Workspace.locate().dataset_names():
+        say("There is no dataset in logs/ yet")  # no failure: the schedule runs from the first night
+        return {}
+    name = None if dataset is None else str(dataset)
+    return stages.each_dataset(name, lambda opened: _run(opened, settings, rebuild))
+
+
+def _run(dataset: Dataset, given: dict[str, Any] | None, rebuild: bool) -> dict[str, Any]:
+    layers = stages.given_for(dataset, given)
+    table, set_aside = ingest.take_in(dataset, resolve(*layers).data, rebuild)
+    outcome = _train(dataset, table, layers)
+    if set_aside:
+        outcome = replace(outcome, reason=f"{outcome.reason}; set aside: {', '.join(set_aside)}")
+    log(outcome.describe(dataset))
+    return asdict(outcome)
+
+
+def _train(dataset: Dataset, table: Table, layers: list[Any]) -> gate.Outcome:
+    history, champion = gate.read_registry(dataset)
+    current = champion.version if champion else None
+    if judged := [version for version in history if version.data == table.fingerprint]:
+        return gate.Outcome("unchanged", current, f"no new answers since version {judged[-1].version}")
+
+    # The challenger has the champion's shape, unless the user asks for another: then it starts afresh.
+    inherited = champion.lineage.recipe() if champion else {}
+    settings, shape = resolve(inherited, *layers), resolve(inherited)
+    if settings.split:
+        raise LfektError("Retraining cannot use a split file: it would leave out every new student")
+    model = shape.models[0] if shape.models[0] in settings.models else settings.models[0]
+    warm = champion.bundle if champion and (model, settings.model) == (shape.models[0], shape.model) else None
+    variant = Variant(model, model, settings)
+    stages.check([variant])
+    say(f"Training {model} {f'on from version {current}' if warm else 'from scratch'}")
+
+    try:
+        prepared = stages.prepare(dataset, table, settings, first=1, warm=warm)
+    except ValidationFailed as failure:
+        if champion is None:
+            raise
+        return gate.Outcome("kept", current, str(failure))
+    [challenger] = stages.fit(dataset, prepared, [variant], warm=warm, lasting=False)
+    run = runs.track(dataset, prepared, challenger, artifacts=False)
+    return stages.challenge(dataset, prepared, challenger, run, champion, warm=warm is not None)

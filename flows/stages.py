@@ -1,0 +1,134 @@
+"""The stretches of a DAG that the flows share. Call them inside a flow, and inside `opened`."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from prefect.runtime import flow_run
+
+from lfekt.errors import LfektError
+from lfekt.servers import liveness
+from lfekt.settings import Settings, read_file
+from lfekt.tasks import featurize, gate, placement, train, validate
+from lfekt.tasks.reporting import say
+from lfekt.tasks.results import Evaluation, Prepared, Table, Variant
+from lfekt.tasks.tracking.versions import Champion
+from lfekt.workspace import Dataset, Workspace
+
+Result = TypeVar("Result")
+
+
+@contextmanager
+def opened(name: str) -> Iterator[Dataset]:
+    """A dataset that this flow run alone may write."""
+    dataset = Workspace.locate().dataset(name)
+    liveness.announce(dataset.workspace.create(), flow_run.id)
+    with dataset.writing(say):
+        yield dataset
+
+
+def each_dataset(name: str | None, work: Callable[[Dataset], Result]) -> dict[str, Result]:
+    """Do `work` on one dataset, or on each in `logs/`. One that fails does not hold up the others."""
+    workspace = Workspace.locate()
+    names = workspace.dataset_names() if name is None else [name]
+    if not names:
+        raise LfektError(f"There is no dataset in {workspace.logs}: put logs in a folder there")
+    results, failures = {}, {}
+    for each in names:
+        try:
+            with opened(each) as dataset:
+                results[each] = work(dataset)
+        except Exception as error:
+            if len(names) == 1:
+                raise
+            say(f"{each} failed: {error}")
+            failures[each] = error
+    if failures:
+        causes = "; ".join(f"{each}: {error}" for each, error in failures.items())
+        raise LfektError(
+            f"{len(failures)} of {len(names)} datasets failed. {causes}"
+        ) from failures.popitem()[1]
+    return results
+
+
+def check(variants: Sequence[Variant]) -> None:
+    """Refuse an unknown model or option before any long work."""
+    from lfekt.models.registry import configure
+
+    for variant in variants:
+        configure(variant.model, variant.settings.model, variant.settings.train)
+
+
+def prepare(
+    dataset: Dataset, table: Table, settings: Settings, *, first: int | None = None, warm: Path | None = None
+) -> Prepared:
+    """Validate, split, featurize and validate again: every fold, or the `first` few."""
+    checks = [validate.validate_interactions(dataset, table)]
+    if checks[0].failure:
+        validate.conclude(dataset, checks)
+    split, folds = featurize.split(dataset, table, settings)
+    features = []
+    for fold in range(folds)[:first]:
+        features.append(featurize.featurize(dataset, table, split, fold, warm))
+        checks.append(validate.validate_features(dataset, features[-1], fold))
+    return Prepared(table, split, features, validate.conclude(dataset, checks))
+
+
+def fit(
+    dataset: Dataset,
+    prepared: Prepared,
+    variants: Sequence[Variant],
+    *,
+    warm: Path | None = None,
+    lasting: bool = True,
+) -> list[Evaluation]:
+    """Train every fold of every variant, side by side, and score them. Finished folds are reused.
+
+    The first variant's `run` and `device` place them all. Results are pruned unless `lasting`.
+    """
+    plans = [
+        [train.plan(dataset, variant, *fold, warm, lasting) for fold in enumerate(prepared.features)]
+        for variant in variants
+    ]
+    jobs = {job.bundle: job for plan in plans for job in plan}  # two variants may be one and the same
+    if left := [{"job": job} for job in jobs.values() if not job.done]:
+        placement.side_by_side(train.train, left, variants[0].settings, prepared.table.answers * len(left))
+    if len(left) < len(jobs):
+        say(
+            f"{len(jobs) - len(left)} of {len(jobs)} folds were already trained on this data with these settings"
+        )
+    return [
+        train.evaluate(dataset, variant, plan, lasting) for variant, plan in zip(variants, plans, strict=True)
+    ]
+
+
+def challenge(
+    dataset: Dataset,
+    prepared: Prepared,
+    challenger: Evaluation,
+    run: str,
+    champion: Champion | None,
+    *,
+    warm: bool = False,
+) -> gate.Outcome:
+    """Measure drift, put fold 0's model before the gate, and register it with its verdict."""
+    scored, drift = None, {}
+    if champion:
+        scored = gate.score_champion(dataset, prepared.table, champion, challenger.variant.settings.device)
+        drift = gate.measure_drift(dataset, scored, champion)
+    verdict = gate.judge(dataset, prepared, challenger, scored)
+    version = gate.register(dataset, prepared, challenger, run, verdict, champion if warm else None, drift)
+    if verdict.promoted:
+        return gate.Outcome("promoted", version, verdict.reason)
+    return gate.Outcome(
+        "kept", champion and champion.version, f"version {version} is rejected: {verdict.reason}"
+    )
+
+
+def given_for(dataset: Dataset, given: Mapping[str, Any] | None) -> list[Mapping[str, Any]]:
+    """The user's layers of settings: `logs/DATASET.toml`, then those of this run."""
+    own = dataset.logs.with_name(f"{dataset.name}.toml")
+    if own.exists():
+        say(f"Settings from {own}")
+    return [read_file(own) if own.exists() else {}, given or {}]

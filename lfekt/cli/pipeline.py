@@ -1,0 +1,80 @@
+"""Commands that run the pipeline: `run`, `demo` and `up`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from lfekt.cli.options import json_option, training_options
+
+DEMO_STUDENTS = 600
+# In the order of need. They are imported while the temporary Prefect server starts.
+SLOW_IMPORTS = ("lfekt.flows.full_pipeline", "lfekt.fitting", "great_expectations", "mlflow")
+
+
+@click.command()
+@click.argument("logs", metavar="LOG...", nargs=-1, required=True, type=Path)
+@click.option("--dataset", metavar="NAME", help="The dataset's name.  [default: the first log's]")
+@training_options
+@json_option
+def run(logs: tuple[Path, ...], dataset: str | None, given: dict[str, Any], as_json: bool) -> None:
+    """Train and score models on a log: the full pipeline."""
+    from lfekt.data.sources import log_files
+    from lfekt.workspace import check_name, name_after
+
+    log_files(logs)
+    _run(logs, name_after(logs[0]) if dataset is None else check_name(dataset), given, as_json)
+
+
+@click.command()
+@training_options
+@json_option
+def demo(given: dict[str, Any], as_json: bool) -> None:
+    """Run the pipeline on simulated learners."""
+    from lfekt.simulation.layouts import write
+    from lfekt.simulation.learners import simulate
+    from lfekt.workspace import Workspace
+
+    log = Workspace.locate().create().dataset("demo").logs / "simulated.csv"
+    if not log.exists():
+        log.parent.mkdir(exist_ok=True)
+        write(simulate(DEMO_STUDENTS), "csv", log)
+    click.echo(f"The demo's learners are simulated, not real students: {log}", err=True)
+    _run((), "demo", given, as_json)
+
+
+def _run(logs: tuple[Path, ...], dataset: str, given: dict[str, Any], as_json: bool) -> None:
+    from lfekt.servers.api import prefect_api
+    from lfekt.settings import resolve
+    from lfekt.workspace import Workspace
+
+    resolve(given)  # a slip is reported before any server starts
+    with prefect_api(Workspace.locate(), SLOW_IMPORTS):
+        from lfekt.flows.full_pipeline import full_pipeline
+
+        summary = full_pipeline([str(log) for log in logs], dataset, given)[dataset]
+    click.echo("\n".join(["", *summary.pop("report")]), err=as_json)
+    if as_json:
+        click.echo(as_strict_json(summary))
+
+
+def as_strict_json(value: Any) -> str:
+    """JSON with null for a figure that does not exist, since NaN is not JSON."""
+    return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None))
+
+
+@click.command()
+@click.option(
+    "--prefect-port", type=click.IntRange(1, 65535), metavar="N", help="[default: 4200, or any free]"
+)
+@click.option(
+    "--mlflow-port", type=click.IntRange(1, 65535), metavar="N", help="[default: 5000, or any free]"
+)
+@click.option("--cron", metavar="SCHEDULE", help="When to retrain, in UTC.  [default: '0 3 * * *']")
+def up(prefect_port: int | None, mlflow_port: int | None, cron: str | None) -> None:
+    """Run Prefect, its worker and the MLflow UI until Ctrl-C."""
+    from lfekt.servers.up import serve
+    from lfekt.workspace import Workspace
+
+    serve(Workspace.locate(), click.echo, prefect_port=prefect_port, mlflow_port=mlflow_port, cron=cron)

@@ -1,0 +1,1 @@
+"""What retraining decides: which logs are new, how they differ, and whether a challenger is better."""

@@ -1,0 +1,1 @@
+"""The embedded Prefect and MLflow servers: for one run, or until Ctrl-C."""

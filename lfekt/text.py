@@ -1,0 +1,15 @@
+"""Text for a terminal."""
+
+from collections.abc import Iterable, Sequence
+
+
+def one_line(text: str) -> str:
+    """`text` with line breaks and terminal escapes, which a log's ids may hold, spelt out."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def columns(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+    """The lines of an aligned table."""
+    cells = [[one_line(str(cell)) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

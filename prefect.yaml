@@ -1,0 +1,21 @@
+# The deployments that `lfekt up` creates.
+name: lfekt
+
+pull:
+  - prefect.deployments.steps.set_working_directory:
+      directory: "{{ $PWD }}" # relative paths in parameters mean what they do in your terminal
+
+deployments:
+  - name: full-pipeline
+    description: Train and score every fold. With no parameters, on each dataset in logs/.
+    entrypoint: lfekt.flows.full_pipeline:full_pipeline
+    work_pool: { name: lfekt }
+    concurrency_limit: { limit: 1, collision_strategy: ENQUEUE }
+
+  - name: retrain
+    description: Take in new logs, retrain from the champion, and promote the result if it passes the gate.
+    entrypoint: lfekt.flows.retrain:retrain
+    work_pool: { name: lfekt }
+    concurrency_limit: { limit: 1, collision_strategy: ENQUEUE }
+    schedules:
+      - { cron: "0 3 * * *", timezone: UTC, slug: nightly }

@@ -1,0 +1,127 @@
+"""Where folds run: in this process, in a process for each core or GPU, or on a Dask cluster."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import BrokenExecutor
+from contextlib import contextmanager
+from multiprocessing.queues import SimpleQueue
+from typing import Any, TypeVar
+
+from prefect import Task
+from prefect.futures import as_completed
+from prefect.task_runners import ProcessPoolTaskRunner, TaskRunner
+
+from lfekt.errors import LfektError
+from lfekt.settings import Settings
+from lfekt.tasks.reporting import say
+
+# Under this many answers, summed over the folds, starting processes takes longer than they save.
+WORTH_PROCESSES = 60_000
+
+Result = TypeVar("Result")
+
+_own_device: str | None = None  # in a pool's process, the GPU that it was dealt
+_training = threading.Lock()
+
+
+@contextmanager
+def seat(device: str) -> Iterator[str]:
+    """Yield the device to train on. One fold trains in a process at a time, since they share torch's seed."""
+    with _training:
+        yield _own_device or device
+
+
+def devices(settings: Settings, jobs: int, answers: int) -> list[str]:
+    """A device for each process that should train. One device means this process."""
+    import joblib
+    import torch
+
+    if settings.device in ("auto", "cuda") and torch.cuda.is_available():
+        places = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    elif settings.device.startswith("cuda"):
+        places = [settings.device]
+    else:
+        places = ["cpu"] * max(1, joblib.cpu_count() // settings.train.threads)  # minds a container's quota
+    wanted = settings.run.workers or (len(places) if answers >= WORTH_PROCESSES else 1)
+    return [places[index % len(places)] for index in range(min(wanted, jobs))]
+
+
+def side_by_side(
+    task: Task[..., Result], jobs: Sequence[dict[str, Any]], settings: Settings, answers: int
+) -> None:
+    """Run `task` with each job's parameters, and stop at the first failure. `answers` is their total size."""
+    if settings.run.dask:
+        with _cluster(settings.run.dask) as runner:
+            _run_all(runner, task, jobs)
+    elif len(places := devices(settings, len(jobs), answers)) > 1:
+        say(f"Training {len(places)} folds at a time, on {', '.join(dict.fromkeys(places))}")
+        with _pool(places, settings.train.threads) as runner:
+            _run_all(runner, task, jobs)
+    else:
+        for job in jobs:
+            task(**job)
+
+
+def _run_all(runner: TaskRunner[Any], task: Task[..., Result], jobs: Sequence[dict[str, Any]]) -> None:
+    for future in as_completed([runner.submit(task, parameters=job) for job in jobs]):
+        future.result()
+
+
+@contextmanager
+def _pool(places: list[str], threads: int) -> Iterator[TaskRunner[Any]]:
+    deck: SimpleQueue[str] = multiprocessing.get_context("spawn").SimpleQueue()
+    for place in places:
+        deck.put(place)
+    others = set(multiprocessing.active_children())
+    with ProcessPoolTaskRunner(len(places), initializer=_take_seat, initargs=(deck, threads)) as runner:
+        try:
+            yield runner
+        except BrokenExecutor:
+            raise LfektError(
+                "A training process was killed, perhaps for want of memory: run again, "
+                "with --set run.workers=1 to train one fold at a time"
+            ) from None
+        except BaseException:
+            # The pool would wait for the other folds. Their checkpoints let the next run go on.
+            for process in set(multiprocessing.active_children()) - others:
+                process.kill()
+            raise
+
+
+def _take_seat(deck: "SimpleQueue[str]", threads: int) -> None:
+    global _own_device
+    for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"):
+        os.environ[name] = str(threads)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C the parent ends us
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    _own_device = deck.get()
+    if _own_device.startswith("cuda"):
+        import torch
+
+        torch.cuda.set_device(_own_device)
+
+
+def _end_with_parent() -> None:
+    """The dataset's lock dies with the parent, and nothing may write without it."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+@contextmanager
+def _cluster(address: str) -> Iterator[TaskRunner[Any]]:
+    try:
+        from prefect_dask import DaskTaskRunner
+    except ImportError:
+        raise LfektError("The setting run.dask needs the dask extra: pip install 'lfekt[dask]'") from None
+
+    with DaskTaskRunner(address=address, client_kwargs={"timeout": 10}) as runner:
+        try:
+            workers = len(runner.client.nthreads())
+        except (OSError, ValueError) as error:
+            raise LfektError(f"No Dask scheduler answers at {address}: {error}") from None
+        say(f"Training on the Dask cluster at {address}, which has {workers} workers")
+        yield runner

@@ -1,0 +1,1 @@
+"""All calls to MLflow: `runs` for experiments, `versions` for the model registry."""

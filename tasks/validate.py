@@ -1,0 +1,56 @@
+"""Great Expectations on the table and on each fold's features."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from prefect import task
+
+from lfekt import pages
+from lfekt.expectations import frames
+from lfekt.expectations.runner import Validation, ValidationFailed, validate
+from lfekt.tasks.reporting import publish, say
+from lfekt.tasks.results import Table
+from lfekt.workspace import Dataset
+
+
+@task(persist_result=False, name="validate interactions")
+def validate_interactions(dataset: Dataset, table: Table) -> Validation:
+    return _once(dataset, table.fingerprint, frames.interactions(table.path), "interactions")
+
+
+@task(persist_result=False, name="validate features", task_run_name="validate features of fold {fold}")
+def validate_features(dataset: Dataset, features: Path, fold: int) -> Validation:
+    return _once(
+        dataset, features, frames.features(features / "features.parquet"), f"features of fold {fold}"
+    )
+
+
+def _once(dataset: Dataset, content: object, subject: frames.Subject, title: str) -> Validation:
+    out = dataset.result("validation", content, suffix=".json")
+    if not out.exists():
+        validate(subject, title).save(out)
+    return Validation.load(out)
+
+
+@task(persist_result=False, name="report validation")
+def conclude(dataset: Dataset, checks: Sequence[Validation]) -> Path:
+    """Write the page and the artifact, and stop the run if a critical rule failed."""
+    page = pages.write(
+        "validation.html", dataset.folder / "validation.html", dataset=dataset.name, checks=checks
+    )
+    rows = [
+        (
+            check.title,
+            f"{sum(rule.passed for rule in check.rules)} of {len(check.rules)}",
+            " ".join(f"{rule}." for rule in check.rules if not rule.passed),
+        )
+        for check in checks
+    ]
+    publish(dataset, "validation", f"The full page is {page}", ("table", "rules passed", "the others"), rows)
+    for check in checks:
+        if check.failure:
+            raise ValidationFailed(f"Validation of the {check.title} failed: {check.failure}. See {page}")
+    for warning in {rule.description: rule for check in checks for rule in check.warnings}.values():
+        say(f"Warning: {warning}")
+    say(f"Validated the table and the features of {len(checks) - 1} fold(s)")
+    return page
