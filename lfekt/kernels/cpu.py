@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,13 +16,14 @@ from lfekt.answers import Array
 from lfekt.batching import Batch
 from lfekt.kernels import cpu_knowledge, cpu_loops, simd
 from lfekt.kernels.cpu_knowledge import SEGMENT, Saved, State
-from lfekt.kernels.knowledge import UNMET_TAG, Drive, Knowledge, Plan, Rule, Weights
+from lfekt.kernels.knowledge import UNMET_TAG, Drive, Knowledge, Plan, Rule, Weights, widen, widen_all
 
 T = TypeVar("T")
 GROUP_FLOATS = 32_768  # of live rows in a group of sequences, so that a step stays in cache
 FEW_ROWS = 64  # below which preparing the weights costs more than our product saves
 
 _pool = cache(ThreadPoolExecutor)
+_widen = partial(widen, lanes=simd.LANES)
 
 
 def _each(job: Callable[[Any], T], parts: Sequence[Any]) -> list[T]:
@@ -45,15 +46,6 @@ def _host(x: Tensor) -> Array:
 
 def _empty(*shape: int) -> Array:
     return torch.empty(shape).numpy()  # aligned to a cache line, as NumPy's own are not
-
-
-def _widen(x: Tensor, dim: int, parts: int = 1, rows: bool = False) -> Tensor:
-    """Pad each of the `parts` of the last axis, and the first axis if asked, to a whole number of lanes."""
-    extra = -dim % simd.LANES
-    if not extra:
-        return x
-    x = functional.pad(x.unflatten(-1, (parts, dim)), (0, extra)).flatten(-2)
-    return functional.pad(x, (0, 0, 0, extra)) if rows else x
 
 
 def _product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -258,9 +250,7 @@ class _Trace(Function):
 def trace(
     drive: Drive, w: Weights, rule: Rule, plan: Plan, batch: Batch, before: Knowledge | None = None
 ) -> tuple[Tensor, tuple[Tensor, Tensor, Tensor]]:
-    dim = len(w.state)
-    tensors = [_widen(x, dim) for x in drive]
-    tensors += [_widen(x, dim, x.shape[1] // dim, rows=i < 4) for i, x in enumerate(w)]
+    dim, tensors = len(w.state), widen_all(drive, w, simd.LANES)
     if before is None:
         zeros = np.zeros((1, tensors[0].shape[1]), np.float32)
         state = [zeros, np.array([UNMET_TAG]), zeros[0]]

@@ -20,6 +20,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from lfekt import buckets
 from lfekt.answers import Array
@@ -66,6 +67,22 @@ UNMET_TAG = 2 * int(buckets.COUNT(0))
 def blank(dim: int, like: Tensor) -> Knowledge:
     tags = torch.full((1,), UNMET_TAG, device=like.device)
     return Knowledge(tags[:0], like.new_zeros(1, dim), tags, like.new_zeros(dim))
+
+
+def widen(x: Tensor, dim: int, parts: int = 1, rows: bool = False, *, lanes: int) -> Tensor:
+    """Pad each of the `parts` of the last axis, and the first axis if asked, to a whole number of lanes."""
+    extra = -dim % lanes
+    if not extra:
+        return x
+    x = functional.pad(x.unflatten(-1, (parts, dim)), (0, extra)).flatten(-2)
+    return functional.pad(x, (0, 0, 0, extra)) if rows else x
+
+
+def widen_all(drive: Drive, w: Weights, lanes: int) -> list[Tensor]:
+    """The tensors of both in turn. The added columns have no effect on the others."""
+    dim = len(w.state)
+    tensors = [widen(x, dim, lanes=lanes) for x in drive]
+    return tensors + [widen(x, dim, x.shape[1] // dim, rows=i < 4, lanes=lanes) for i, x in enumerate(w)]
 
 
 class Plan(NamedTuple):
