@@ -1,1 +1,32 @@
 """Knowledge tracing, from raw logs to mastery."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lfekt.errors import LfektError
+    from lfekt.notebook import fit
+    from lfekt.tracing.core import Mastery
+    from lfekt.tracing.state import State
+    from lfekt.tracing.tracer import Tracer
+
+__all__ = ["LfektError", "Mastery", "State", "Tracer", "fit"]
+
+# Imported on first use: torch and Polars take seconds, and every command imports this package.
+_MODULES = {
+    "LfektError": "errors",
+    "Mastery": "tracing.core",
+    "State": "tracing.state",
+    "Tracer": "tracing.tracer",
+    "fit": "notebook",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'lfekt' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"lfekt.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -3,7 +3,6 @@
 A version is a folder with a pyfunc `model`, which holds the bundle, and its `lineage`.
 """
 
-import shutil
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -115,7 +114,9 @@ def fetch(client: "MlflowClient", dataset: Dataset, version: Version) -> Champio
 
 def save_model(bundle: Path, folder: Path) -> None:
     """Write the pyfunc model that serves `bundle`."""
-    shutil.copytree(bundle, folder / "artifacts" / "bundle")
+    from lfekt.serving import pyfunc
+
+    pyfunc.save(bundle, folder)
 
 
 @patiently

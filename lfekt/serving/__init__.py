@@ -1,0 +1,1 @@
+"""The model as MLflow serves it: `pyfunc` wraps `histories`, which knows nothing of MLflow."""

@@ -1,0 +1,98 @@
+"""A request's rows to a row each in reply. Nothing is kept between requests."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from lfekt.answers import Array
+from lfekt.errors import LfektError
+from lfekt.tracing import logs, values
+from lfekt.tracing.core import Core
+
+_SCHEMA = pl.Schema(
+    {
+        "student": pl.String(),
+        "exercise": pl.String(),
+        "concepts": pl.List(pl.String),
+        "correct": pl.Int8(),
+        "start": pl.Int64(),
+        "answer_time": pl.Float64(),
+        "hints": pl.Int32(),
+        "order": pl.Float64(),
+    }
+)
+
+
+class Reply(NamedTuple):
+    student: list[str]
+    exercise: list[str]
+    p: list[float]
+    mastery: list[list[dict[str, Any]]]  # on each student's last row of the request, and empty on the others
+
+
+def _row(core: Core, sent: Mapping[str, Any]) -> tuple[Any, ...]:
+    exercise, correct = values.name(sent["exercise"], "exercise"), sent.get("correct")
+    answered, concepts = not values.is_missing(correct), sent.get("concepts")
+    # An answer with no concepts beside others that have some is untagged, as in a log.
+    named = (
+        "concepts" in sent if answered else isinstance(concepts, Iterable) or not values.is_missing(concepts)
+    )
+    return (
+        values.name(sent["student"], "student"),
+        exercise,
+        values.concepts(concepts) if named else core.usual_concepts(exercise),
+        values.correct(correct) if answered else None,
+        values.moment(sent.get("start")),
+        values.seconds(sent.get("answer_time")),
+        values.hints(sent.get("hints")),
+        values.number(sent.get("order"), "order"),
+    )
+
+
+def _read(core: Core, sent: list[Mapping[str, Any]]) -> pl.DataFrame:
+    rows = []
+    for number, each in enumerate(sent, 1):
+        try:
+            rows.append(_row(core, each))
+        except LfektError as error:
+            raise LfektError(f"Row {number}: {error}") from None
+    return pl.DataFrame(rows, _SCHEMA, orient="row").with_row_index("row")
+
+
+def _histories(answers: pl.DataFrame) -> pl.DataFrame:
+    """The interaction table. A student's answers go by `order` or `start` if all have it, else as sent."""
+    order, start = (
+        pl.when(pl.col(name).is_not_null().all().over("student")).then(name) for name in ("order", "start")
+    )
+    return answers.sort("student", order, start, "row").with_columns(
+        pl.col("start").cast(pl.Datetime("us", "UTC")), order=pl.int_range(pl.len()).over("student")
+    )
+
+
+def _next(core: Core, table: pl.DataFrame, candidates: pl.DataFrame) -> Iterator[tuple[Any, Array]]:
+    """The rows of some candidates, and their chances after all of their student's answers."""
+    asking = table.filter(pl.col("student").is_in(candidates["student"].implode()))
+    states = {student: state for student, (state,) in logs.journeys(core, asking)}
+    groups = candidates.group_by("student", "start").agg("row", "exercise", "concepts")
+    for student, start, rows, *items in groups.iter_rows():
+        state = states.get(student) or core.start()
+        yield rows, core.predict(state, zip(*items, strict=True), core.next_start(state, start))
+
+
+def reply(core: Core, sent: list[Mapping[str, Any]], at: int | None = None, mastery: bool = True) -> Reply:
+    """A row with `correct` is an answer, predicted from those before it; one without is a candidate for next."""
+    rows = _read(core, sent)
+    table, p = _histories(rows.drop_nulls("correct")), np.empty(len(rows))
+    if len(table):
+        p[table["row"]] = logs.predictions(core, table)["p"]
+    if len(table) < len(rows):
+        for places, chances in _next(core, table, rows.filter(pl.col("correct").is_null())):
+            p[places] = chances
+    last_rows = dict(rows.select("student", "row").iter_rows())
+    found: list[list[dict[str, Any]]] = [[] for _ in sent]
+    if mastery:
+        for each in logs.mastery(core, logs.until(table, at), at).iter_rows(named=True):
+            found[last_rows[each.pop("student")]].append(each)
+    return Reply(rows["student"].to_list(), rows["exercise"].to_list(), p.tolist(), found)

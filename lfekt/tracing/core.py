@@ -1,0 +1,148 @@
+"""Following one student through a bundle, on values that are already read."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from rpds import HashTrieMap
+
+from lfekt.answers import Answers, Array
+from lfekt.bundle import Bundle
+from lfekt.encoder import UNTAGGED
+from lfekt.errors import LfektError
+from lfekt.tracing.history import Answer, Columns, History, Item, outcome
+from lfekt.tracing.memory import memory_of
+from lfekt.tracing.state import State, Unseen
+
+ENOUGH_ANSWERS = 3
+_NO_OUTCOME = outcome(Answer(0, (), 0, None, None, None))
+
+
+class Mastery(NamedTuple):
+    mastery: float  # the chance of a right answer to a typical exercise of the concept, new to the student
+    answers: int  # the student's own, on the concept
+    enough: bool  # False: it rests more on other concepts and other students than on those answers
+    name: str
+
+
+class Core:
+    def __init__(self, bundle: Bundle) -> None:
+        self.bundle, self.encoder, self.version = bundle, bundle.encoder, bundle.version
+        bundle.model.eval()
+        self.memory = memory_of(bundle)
+        # An input that training never had is left unknown: its other buckets hold untrained weights.
+        self.inputs = frozenset(bundle.notes.get("inputs", ("interval", "answer_time", "hints")))
+        self.exercise_keys, self.concept_keys = (
+            {name: key for key, name in enumerate(names, 1)}
+            for names in (self.encoder.exercises, self.encoder.concepts)
+        )
+
+    @cached_property
+    def _exercises_are_concepts(self) -> bool:
+        """Whether the training log had no concept column."""
+        return self.exercise_keys.keys() == self.concept_keys.keys()
+
+    def usual_concepts(self, exercise: str) -> list[str]:
+        if key := self.exercise_keys.get(exercise):
+            return [self.encoder.concepts[concept - 1] for concept in self.encoder.usual_concepts[key - 1]]
+        return [exercise] if self._exercises_are_concepts else []
+
+    def concept_name(self, concept: str) -> str:
+        return self.bundle.concept_names.get(concept, concept)
+
+    def start(self) -> State:
+        unseen = (Unseen(HashTrieMap(), size) for size in self.encoder.sizes)
+        return State(self.version, History(), self.memory.start(), *unseen)
+
+    def check(self, state: State) -> None:
+        if not isinstance(state, State):
+            raise LfektError(f"Expected a student's state, from start() or observe(), not {state!r:.60}.")
+        if state.version != self.version:
+            raise LfektError(
+                f"The state is from model {state.version}, and this is {self.version}: "
+                "rebuild it from the student's log with Tracer.states."
+            )
+
+    def _item(self, unseen: list[Unseen], exercise: str, concepts: Sequence[str] | None) -> Item:
+        """`unseen`, for exercises and for concepts, gains the ids that are new."""
+        key = self.exercise_keys.get(exercise)
+        if key is None:
+            key, unseen[0] = unseen[0].key(exercise)
+        keys = []
+        for concept in (self.usual_concepts(exercise) if concepts is None else concepts) or [UNTAGGED]:
+            found = self.concept_keys.get(concept)
+            if found is None:
+                found, unseen[1] = unseen[1].key(concept)
+            keys.append(found)
+        return Item(key, tuple(keys))
+
+    def _featurised(self, history: History, items: list[Item], start: int | None, result: Columns) -> Answers:
+        exercises = np.array([item.exercise for item in items])
+        concepts = np.array(list(chain.from_iterable(item.concepts for item in items)))
+        counts = np.array([len(item.concepts) for item in items])
+        columns, links = history.features(items, start)
+        columns |= self.encoder.difficulty.columns(self.encoder.items(exercises, concepts, counts))
+        columns |= result | {"exercise_key": exercises}
+        return Answers(np.array([len(items)]), counts, columns, links | {"concept_keys": concepts})
+
+    def predict(
+        self, state: State, candidates: Iterable[tuple[str, Sequence[str] | None]], start: int | None
+    ) -> Array:
+        """For each exercise and its concepts, the chance of a right answer if it came next."""
+        unseen = [state.exercises, state.concepts]
+        items = [self._item(unseen, *candidate) for candidate in candidates]
+        if not items:
+            return np.empty(0)
+        unknown = {name: values.repeat(len(items)) for name, values in _NO_OUTCOME.items()}
+        with torch.inference_mode():
+            answers = self._featurised(state.history, items, start, unknown)
+            return self.memory.query(state.memory, answers).astype(np.float64)
+
+    def observe(
+        self,
+        state: State,
+        exercise: str,
+        concepts: Sequence[str] | None,
+        correct: int,
+        start: int | None,
+        answer_time: float | None,
+        hints: int | None,
+    ) -> State:
+        unseen = [state.exercises, state.concepts]
+        item = self._item(unseen, exercise, concepts)
+        answer = Answer(*item, correct, start, answer_time, hints)
+        return self.advance(
+            state, [answer], self._featurised(state.history, [item], start, outcome(answer)), unseen
+        )
+
+    def advance(
+        self, state: State, answers: Iterable[Answer], featurised: Answers, unseen: Sequence[Unseen]
+    ) -> State:
+        with torch.inference_mode():
+            memory = self.memory.advance(state.memory, state.answers, featurised)
+        return State(self.version, state.history.after(answers), memory, *unseen)
+
+    def next_start(self, state: State, start: int | None) -> int | None:
+        """For a question about what comes next: by default, the end of the last answer."""
+        return (start or state.history.end) if "interval" in self.inputs else None
+
+    def concepts_met(self, state: State) -> list[str]:
+        known = self.encoder.concepts
+        met = [known[key - 1] for key in state.history.concepts if key <= len(known)]
+        return sorted({*met, *state.concepts.keys} - {UNTAGGED})
+
+    def all_concepts(self, state: State) -> list[str]:
+        return sorted({*self.encoder.concepts, *state.concepts.keys} - {UNTAGGED})
+
+    def mastery(self, state: State, concepts: Sequence[str], at: int | None) -> dict[str, Mastery]:
+        """A typical exercise is one with no id, which has the concept's difficulty and nothing of its own."""
+        chances = self.predict(state, (("", [concept]) for concept in concepts), self.next_start(state, at))
+        found = {}
+        for concept, chance in zip(concepts, chances.tolist(), strict=True):
+            key = self.concept_keys.get(concept) or state.concepts.keys.get(concept) or 0
+            answers = state.history.on(key)[0]
+            found[concept] = Mastery(chance, answers, answers >= ENOUGH_ANSWERS, self.concept_name(concept))
+        return found

@@ -1,0 +1,83 @@
+"""The history features of `lfekt.data.features`, an answer at a time. A property test holds the two equal."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from rpds import HashTrieMap
+
+from lfekt import buckets
+from lfekt.answers import Array
+
+Columns = dict[str, Array]
+
+
+class Item(NamedTuple):
+    """An exercise and its concepts, as keys."""
+
+    exercise: int
+    concepts: tuple[int, ...]
+
+
+class Answer(NamedTuple):
+    exercise: int
+    concepts: Sequence[int]
+    correct: int
+    start: int | None  # microseconds since 1970
+    answer_time: float | None
+    hints: int | None
+
+
+class History(NamedTuple):
+    """All that the features need of a student's answers. Fields are JSON values, or maps from keys to them."""
+
+    answers: int = 0
+    start: int | None = None  # of the last answer
+    answer_time: float | None = None
+    concepts: "HashTrieMap[int, Sequence[int]]" = HashTrieMap()  # answers, and right answers
+
+    def after(self, answers: Iterable[Answer]) -> "History":
+        count, start, answer_time = self.answers, self.start, self.answer_time
+        concepts: dict[int, Sequence[int]] = {}
+        for answer in answers:
+            count, start, answer_time = count + 1, answer.start, answer.answer_time
+            for key in answer.concepts:
+                total, right = concepts.get(key) or self.on(key)
+                concepts[key] = total + 1, right + answer.correct
+        return History(count, start, answer_time, self.concepts.update(concepts))
+
+    def on(self, concept: int) -> Sequence[int]:
+        """The answers on a concept, and how many were right."""
+        return self.concepts.get(concept) or (0, 0)
+
+    @property
+    def end(self) -> int | None:
+        """When the last answer was given."""
+        return None if self.start is None else self.start + round((self.answer_time or 0) * 1e6)
+
+    def features(self, items: Sequence[Item], start: int | None) -> tuple[Columns, Columns]:
+        """The columns and links of each item, if it were put to the student next."""
+        repeats, mean_repeats, accuracy = [], [], []
+        for item in items:
+            totals, rights = zip(*map(self.on, item.concepts), strict=True)
+            repeats += totals
+            mean_repeats.append(sum(totals) / len(totals))
+            accuracy.append(sum(rights) / sum(totals) if any(totals) else np.nan)
+        interval = np.nan
+        if start is not None and self.start is not None:
+            interval = max((start - self.start) / 1e6 - (self.answer_time or 0), 0)
+        columns = {
+            "repeats": buckets.COUNT(mean_repeats),
+            "accuracy": buckets.ACCURACY(accuracy),
+            "interval": buckets.INTERVAL([interval]).repeat(len(items)),
+        }
+        return columns, {"concept_repeats": np.array(repeats)}
+
+
+def outcome(answer: Answer) -> Columns:
+    """The columns of `features.OUTCOME`."""
+    return {
+        "correct": np.array([answer.correct]),
+        "answer_time": buckets.ANSWER_TIME(np.array([answer.answer_time], float)),
+        "hints": buckets.HINTS(np.array([answer.hints], float)),
+    }

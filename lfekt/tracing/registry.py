@@ -1,0 +1,47 @@
+"""Finding a bundle: in a folder, or behind a `models:/` URI."""
+
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from lfekt import environment
+from lfekt.errors import LfektError
+from lfekt.workspace import Workspace
+
+IN_MODEL = "artifacts/bundle"
+_URI = re.compile(r"models:/(?P<name>[^/@]+)(?:@(?P<alias>[\w-]+)|/(?P<version>\d+))")
+
+
+@contextmanager
+def bundle_folder(source: str | Path) -> Iterator[Path]:
+    """The bundle that `source` is or holds, for as long as the block runs."""
+    if not str(source).startswith("models:"):
+        folder = Path(source).expanduser()
+        yield folder / IN_MODEL if (folder / "MLmodel").is_file() else folder
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        yield _download(str(source), scratch)
+
+
+def _download(uri: str, folder: str) -> Path:
+    named, workspace = _URI.fullmatch(uri), Workspace.locate()
+    if not named:
+        raise LfektError(f"A registered model is models:/DATASET@champion or models:/DATASET/3, not {uri}")
+    if not (workspace.own_mlflow or workspace.mlflow_database.exists()):
+        raise LfektError(
+            f"Cannot load {uri}: nothing has been trained in {workspace.root}. Set LFEKT_HOME to the workspace."
+        )
+    environment.prepare()
+    from mlflow import MlflowClient, artifacts
+    from mlflow.exceptions import MlflowException
+
+    server = workspace.tracking_uri
+    try:
+        client = MlflowClient(server, server)
+        version = named["version"] or client.get_model_version_by_alias(named["name"], named["alias"]).version
+        model = client.get_model_version_download_uri(named["name"], version)
+        return Path(artifacts.download_artifacts(f"{model}/{IN_MODEL}", dst_path=folder, tracking_uri=server))
+    except MlflowException as error:
+        raise LfektError(f"Cannot load {uri}: {str(error).splitlines()[0]}") from error

@@ -1,0 +1,199 @@
+"""A trained model, for following students answer by answer or through a log."""
+
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import polars as pl
+import torch
+
+from lfekt.bundle import Bundle
+from lfekt.data.ingest import Log, read_log
+from lfekt.data.settings import DataSettings
+from lfekt.errors import LfektError
+from lfekt.tracing import logs, values
+from lfekt.tracing.core import Core, Mastery
+from lfekt.tracing.registry import bundle_folder
+from lfekt.tracing.state import State
+from lfekt.tracing.values import Id, Moment
+
+Concepts = Iterable[Id] | Id | None
+Candidates = Iterable[Id] | Mapping[Any, Concepts]
+
+_DAY = timedelta(days=1) // values.MICROSECOND
+
+
+class Suggestion(NamedTuple):
+    exercise: str
+    p: float
+
+
+class Tracer:
+    """Holds no student: states are values that the caller keeps. One Tracer may serve many threads.
+
+    `concepts` left out are those that the exercise had in training. A time is a datetime, a date as text or
+    Unix time, in UTC unless it names a zone. A `log` is a file, a folder, a list of them or a data frame,
+    read with the settings `data`.
+    """
+
+    def __init__(self, bundle: Bundle, data: DataSettings | None = None) -> None:
+        self.bundle, self.data, self.core = bundle, data or DataSettings(), Core(bundle)
+
+    @classmethod
+    def load(cls, source: str | Path, data: DataSettings | None = None) -> "Tracer":
+        """From a bundle's folder, or from `models:/DATASET@champion` or `models:/DATASET/VERSION`."""
+        # Building a model draws its first weights, which would move the caller's random numbers.
+        with bundle_folder(source) as folder, torch.random.fork_rng([]):
+            return cls(Bundle.load(folder), data)
+
+    def save(self, folder: str | Path) -> None:
+        """Write the bundle. A folder that holds anything else is left alone."""
+        folder = Path(folder)
+        if folder.exists() and not _holds_only_a_bundle(folder):
+            raise LfektError(f"{folder} exists and holds more than a bundle: name a new folder.")
+        self.bundle.save(folder)
+
+    @property
+    def version(self) -> str:
+        """The model's fingerprint, which each of its states carries."""
+        return self.core.version
+
+    @property
+    def timed(self) -> bool:
+        """Whether the training log had timestamps. If not, `start` and `at` change nothing."""
+        return "interval" in self.core.inputs
+
+    @property
+    def scores(self) -> dict[str, float]:
+        """On the test students, for a model from `lfekt.fit`."""
+        return dict(self.bundle.notes.get("scores", {}))
+
+    def __repr__(self) -> str:
+        auc = f", test AUC {self.scores['auc']:.3f}" if self.scores else ""
+        return f"Tracer({self.bundle.name}, version {self.version}{auc})"
+
+    def start(self) -> State:
+        """A student with no answers."""
+        return self.core.start()
+
+    def predict(
+        self, state: State, exercise: Id, concepts: Concepts = None, start: Moment | None = None
+    ) -> float:
+        """The chance of a right answer, if the exercise is put to the student next, at `start`."""
+        self.core.check(state)
+        return float(self.core.predict(state, [_candidate(exercise, concepts)], self._time(start))[0])
+
+    def observe(
+        self,
+        state: State,
+        exercise: Id,
+        correct: float,
+        concepts: Concepts = None,
+        start: Moment | None = None,
+        answer_time: float | timedelta | None = None,
+        hints: int | None = None,
+    ) -> State:
+        """The state after one more answer. `answer_time` is in seconds."""
+        self.core.check(state)
+        return self.core.observe(
+            state,
+            *_candidate(exercise, concepts),
+            values.correct(correct),
+            self._time(start),
+            values.seconds(answer_time) if "answer_time" in self.core.inputs else None,
+            values.hints(hints) if "hints" in self.core.inputs else None,
+        )
+
+    def predict_many(
+        self, state: State, exercises: Candidates | None = None, start: Moment | None = None
+    ) -> dict[str, float]:
+        """`predict` for each exercise: a list, a mapping to their concepts, or all that the model knows.
+
+        `start` is by default the end of the last answer.
+        """
+        self.core.check(state)
+        if isinstance(exercises, Mapping):
+            candidates = dict(map(_candidate, exercises, exercises.values()))
+        else:
+            listed = self.bundle.encoder.exercises if exercises is None else _listed(exercises)
+            candidates = dict.fromkeys(values.name(exercise, "exercise") for exercise in listed)
+        chances = self.core.predict(state, candidates.items(), self.core.next_start(state, self._time(start)))
+        return dict(zip(candidates, chances.tolist(), strict=True))
+
+    def recommend(
+        self,
+        state: State,
+        exercises: Candidates | None = None,
+        start: Moment | None = None,
+        *,
+        chance: float = 0.7,
+        count: int = 5,
+    ) -> list[Suggestion]:
+        """What to practise next: the exercises whose chance of success is nearest to `chance`."""
+        if not 0 <= chance <= 1 or count < 1:
+            raise LfektError(f"chance must be from 0 to 1 and count at least 1, not {chance} and {count}.")
+        scored = self.predict_many(state, exercises, start).items()
+        return [Suggestion(*pair) for pair in sorted(scored, key=lambda pair: abs(pair[1] - chance))[:count]]
+
+    def mastery(
+        self, state: State, at: Moment | None = None, concepts: Concepts = None
+    ) -> dict[str, Mastery]:
+        """For each concept, the chance of answering a typical exercise of it correctly.
+
+        `at` is by default the end of the last answer; a later time shows forgetting.
+        """
+        self.core.check(state)
+        moment, last = self._time(at, "at"), state.history.start
+        if moment and last and moment < last - _DAY:  # today's date is midnight, and clocks differ
+            raise LfektError(
+                f"The state holds answers given after {at}: for a past date, use mastery_table(log, at=...)."
+            )
+        if concepts is None:
+            return self.core.mastery(state, self.core.all_concepts(state), moment)
+        return self.core.mastery(state, [values.name(each, "concept") for each in _listed(concepts)], moment)
+
+    def read(self, log: Any) -> Log:
+        """The log as read, to pass to several of the methods below."""
+        return log if isinstance(log, Log) else read_log(log, self.data)
+
+    def states(self, log: Any) -> dict[str, State]:
+        """Each student's state after their answers in the log."""
+        table = logs.prepared(self.core, self.read(log))
+        return {student: state for student, (state,) in logs.journeys(self.core, table)}
+
+    def predict_table(self, log: Any) -> pl.DataFrame:
+        """`student, order, exercise, correct, p`: each answer's chance as it stood before the answer."""
+        return logs.predictions(self.core, logs.prepared(self.core, self.read(log)))
+
+    def mastery_table(
+        self, log: Any, at: Moment | None = None, *, all_concepts: bool = False
+    ) -> pl.DataFrame:
+        """`student, concept, name, mastery, answers, enough`, for the concepts that each student has met.
+
+        Answers after `at` are left out. By default each student is taken at the end of their last answer.
+        """
+        moment, read = values.moment(at, "at"), self.read(log)
+        return logs.named(logs.mastery(self.core, self._until(read, moment), moment, all_concepts), read)
+
+    def _until(self, log: Log, at: int | None) -> pl.DataFrame:
+        table = logs.until(logs.prepared(self.core, log), at)
+        if table.is_empty():
+            raise LfektError(f"The log has no answer by then: it begins at {log.table['start'].min()!s}.")
+        return table
+
+    def _time(self, value: Moment | None, what: str = "start") -> int | None:
+        return values.moment(value, what) if self.timed else None
+
+
+def _candidate(exercise: Id, concepts: Concepts) -> tuple[str, list[str] | None]:
+    return values.name(exercise, "exercise"), None if concepts is None else values.concepts(concepts)
+
+
+def _listed(ids: Any) -> Iterable[Any]:
+    return ids if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]
+
+
+def _holds_only_a_bundle(folder: Path) -> bool:
+    names = {path.name.partition(".")[0] for path in folder.iterdir()} if folder.is_dir() else None
+    return names in (set(), {"bundle", "encoder", "weights"})
