@@ -11,7 +11,6 @@ from torch import Tensor
 
 from lfekt.answers import Array
 from lfekt.errors import LfektError
-from lfekt.kernels import portable
 
 
 @dataclass(frozen=True)
@@ -24,9 +23,11 @@ class Kernels:
     lstm: Callable[..., tuple[Tensor, Tensor]]
     scan: Callable[[Tensor, Tensor, Array], Tensor]
     trace: Callable[..., tuple[Tensor, tuple[Tensor, Tensor, Tensor]]]
+    attend: Callable[..., Tensor]  # this and the next are in `portable_baselines`
+    memory: Callable[..., tuple[Tensor, Tensor]]
 
 
-_MODULES = {"torch": "portable", "numba": "cpu", "triton": "gpu"}
+_MODULES = {"torch": ["portable", "portable_baselines"], "numba": ["cpu", "cpu_baselines"], "triton": ["gpu"]}
 _DEVICES = {"numba": "cpu", "triton": "cuda"}
 
 
@@ -45,8 +46,8 @@ def choose_device(name: str | torch.device) -> torch.device:
 
 @cache
 def load_kernels(name: str) -> Kernels:
-    module = importlib.import_module(f"lfekt.kernels.{_MODULES[name]}")
-    functions = [getattr(module, f.name, getattr(portable, f.name)) for f in fields(Kernels)[1:]]
+    modules = [importlib.import_module(f"lfekt.kernels.{x}") for x in _MODULES[name] + _MODULES["torch"]]
+    functions = [next(getattr(m, f.name) for m in modules if hasattr(m, f.name)) for f in fields(Kernels)[1:]]
     return Kernels(name, *functions)
 
 

@@ -9,14 +9,26 @@ from pathlib import Path
 from typing import Any
 
 from lfekt.errors import LfektError
+from lfekt.models.akt import Akt, AktConfig
 from lfekt.models.base import Config, Recipe, Spec
+from lfekt.models.bkt import Bkt, BktConfig
+from lfekt.models.ckt import Ckt, CktConfig
+from lfekt.models.dkt import Dkt
+from lfekt.models.dkvmn import Dkvmn, DkvmnConfig
+from lfekt.models.item_mean import ItemMean, ItemMeanConfig
+from lfekt.models.items import ItemConfig
 from lfekt.models.lfekt import Lfekt, LfektConfig
+from lfekt.models.logistic import Logistic, LogisticConfig
+from lfekt.models.lpkt import Lpkt, LpktConfig
+from lfekt.models.sakt import Sakt, SaktConfig
 from lfekt.recipe import ModelSettings, TrainSettings
 
 
 def _lfekt(**changes: Any) -> Spec:
     return Spec(Lfekt, LfektConfig(**changes), Recipe())
 
+
+WHOLE = 100_000  # a window for models whose cost does not grow with it
 
 MODELS: dict[str, Spec] = {
     "lfekt": _lfekt(),
@@ -26,6 +38,16 @@ MODELS: dict[str, Spec] = {
     "lfekt-nq": _lfekt(relation=False),
     "lfekt-nd": _lfekt(difficulty=False),
     "lfekt-np": _lfekt(performance=False),
+    "item-mean": Spec(ItemMean, ItemMeanConfig()),
+    "logistic": Spec(Logistic, LogisticConfig(), Recipe(WHOLE, learning_rate=0.03, weight_decay=0.1)),
+    "bkt": Spec(Bkt, BktConfig(), Recipe(WHOLE, learning_rate=0.05)),
+    "dkt": Spec(Dkt, ItemConfig(dim=128), Recipe(weight_decay=0.1)),
+    "dkt-exercises": Spec(Dkt, ItemConfig(dim=128, exercises=True), Recipe(weight_decay=0.1)),
+    "dkvmn": Spec(Dkvmn, DkvmnConfig(), Recipe(learning_rate=0.01)),
+    "ckt": Spec(Ckt, CktConfig(), Recipe(weight_decay=0.1)),
+    "sakt": Spec(Sakt, SaktConfig(), Recipe(weight_decay=0.1)),
+    "akt": Spec(Akt, AktConfig(dropout=0.1), Recipe(weight_decay=0.1)),
+    "lpkt": Spec(Lpkt, LpktConfig(), Recipe(weight_decay=0.1)),
 }
 
 

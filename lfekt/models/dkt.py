@@ -1,0 +1,37 @@
+"""DKT: Piech and others, "Deep knowledge tracing" (2015), with an LSTM."""
+
+import torch
+from torch import Tensor, nn
+
+from lfekt.answers import Sizes
+from lfekt.batching import Batch
+from lfekt.models.base import Recurrent, State, dropout
+from lfekt.models.items import ItemConfig, Items
+
+
+class Dkt(Recurrent[ItemConfig]):
+    def __init__(self, config: ItemConfig, sizes: Sizes) -> None:
+        super().__init__(config, sizes)
+        self.interaction = Items(config, sizes, config.dim, answered=True)
+        self.lstm = nn.LSTM(config.dim, config.dim)
+        # The output layer has a row for each concept, and only the one that is asked for is computed.
+        self.output, self.bias = Items(config, sizes, config.dim), Items(config, sizes, 1)
+
+    def _predict(self, batch: Batch, hidden: Tensor) -> Tensor:
+        hidden = dropout(hidden, self.config.dropout, self.training)
+        logits: Tensor = (hidden * self.output(batch)).sum(1) + self.bias(batch)[:, 0]
+        return logits
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self._predict(
+            batch, batch.shift(self.kernels.lstm(self.lstm, self.interaction(batch), batch)[0])
+        )
+
+    def start(self) -> State:
+        return {"lstm": torch.zeros(2, self.config.dim, device=self.device)}
+
+    def advance(self, state: State, batch: Batch) -> State:
+        return {"lstm": self.kernels.lstm(self.lstm, self.interaction(batch), batch, state["lstm"])[1]}
+
+    def query(self, state: State, batch: Batch) -> Tensor:
+        return self._predict(batch, state["lstm"][:1])

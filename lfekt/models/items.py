@@ -1,0 +1,48 @@
+"""How the neural baselines embed an exercise, and an exercise with its answer."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from lfekt.answers import Sizes
+from lfekt.batching import Batch
+from lfekt.models.base import Config, Embedding
+
+
+@dataclass(frozen=True)
+class ItemConfig(Config):
+    exercises: bool = False  # tell exercises of one concept apart; the older papers know only concepts
+    exercise_dropout: float = 0.5  # how often an exercise trains as an unseen one
+    choices: ClassVar = {"dim": (64, 128, 256), "dropout": (0.05, 0.2, 0.4), "exercises": (False, True)}
+
+
+class Items(nn.Module):
+    """The mean of the concepts' rows, plus the exercise's own, which starts at zero.
+
+    With `answered`, each has a row for a wrong answer and a row for a right one.
+    """
+
+    def __init__(self, config: ItemConfig, sizes: Sizes, dim: int, answered: bool = False) -> None:
+        super().__init__()
+        self.config, self.answered, outcomes = config, answered, 1 + answered
+        # What every concept shares is all that an unseen one has.
+        self.shared = Embedding(outcomes, dim)
+        self.concept = Embedding(outcomes * sizes.concepts, dim, scale=0.05)
+        self.exercise = Embedding(outcomes * sizes.exercises, dim, scale=0) if config.exercises else None
+
+    def forward(self, batch: Batch) -> Tensor:
+        outcome = batch["correct"] if self.answered else torch.zeros_like(batch.exercise)
+        stride = 1 + self.answered
+        rows: Tensor = batch.mean_of_links(self.concept(stride * batch.concept + batch.to_links(outcome)))
+        rows = rows + self.shared(outcome)
+        if self.exercise is None:
+            return rows
+        exercise = batch.exercise
+        if self.training:
+            exercise = exercise * (
+                torch.rand(len(batch), device=batch.device) >= self.config.exercise_dropout
+            )
+        own: Tensor = self.exercise(stride * exercise + outcome)
+        return rows + own

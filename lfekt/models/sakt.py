@@ -1,0 +1,38 @@
+"""SAKT: Pandey and Karypis, "A self-attentive model for knowledge tracing" (2019)."""
+
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from lfekt.answers import Sizes
+from lfekt.batching import Batch
+from lfekt.models.attention import Block
+from lfekt.models.base import Embedding, Linear, Model, dropout
+from lfekt.models.items import ItemConfig, Items
+
+
+@dataclass(frozen=True)
+class SaktConfig(ItemConfig):
+    blocks: int = 1
+    heads: int = 4
+    positions: int = 512  # later ones share the last row
+
+
+class Sakt(Model[SaktConfig]):
+    pads = windowed = True
+
+    def __init__(self, config: SaktConfig, sizes: Sizes) -> None:
+        super().__init__(config, sizes)
+        d = config.dim
+        self.exercise, self.interaction = Items(config, sizes, d), Items(config, sizes, d, answered=True)
+        self.position = Embedding(config.positions, d, scale=0.02)
+        self.blocks = nn.ModuleList(Block(config, config.heads, d) for _ in range(config.blocks))
+        self.output = Linear(d, 1)
+
+    def forward(self, batch: Batch) -> Tensor:
+        position = self.position(batch.tensor(batch.position.clip(max=self.config.positions - 1)))
+        asking, told = self.exercise(batch), self.interaction(batch) + position
+        for block in self.blocks:
+            asking = block(batch, asking, told, lag=1)
+        logits: Tensor = self.output(dropout(asking, self.config.dropout, self.training))
+        return logits[:, 0]
