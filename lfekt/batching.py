@@ -18,6 +18,7 @@ class Batch:
     def __init__(self, answers: Answers, sizes: Sizes, device: torch.device) -> None:
         self.answers, self.sizes, self.device = answers, sizes, device
         self._tensors: dict[str, Tensor] = {}
+        self._on_host = device.type == "cpu"
 
     def __len__(self) -> int:
         return len(self.answers)
@@ -31,7 +32,8 @@ class Batch:
     def tensor(self, values: Array) -> Tensor:
         """Host values on the device, as int64 or float32."""
         kind = np.float32 if values.dtype.kind == "f" else np.int64
-        return torch.from_numpy(values.astype(kind)).to(self.device, non_blocking=True)
+        host = torch.from_numpy(values.astype(kind))
+        return host if self._on_host else host.to(self.device, non_blocking=True)
 
     @cached_property
     def exercise(self) -> Tensor:
@@ -69,16 +71,23 @@ class Batch:
         """Repeat each answer's row for each of its concepts."""
         return values if self._single else values.index_select(0, self.tensor(self.link_answer))
 
+    def sum_of_links(self, values: Tensor) -> Tensor:
+        if self._single:
+            return values
+        total = values.new_zeros(len(self), *values.shape[1:])
+        return total.index_add_(0, self.tensor(self.link_answer), values)
+
     def mean_of_links(self, values: Tensor) -> Tensor:
         """Average the rows of each answer's concepts."""
         if self._single:
             return values
-        total = values.new_zeros(len(self), *values.shape[1:])
-        total = total.index_add_(0, self.tensor(self.link_answer), values)
-        return total / self.tensor(self.answers.link_counts).view(-1, *[1] * (values.dim() - 1))
+        counts = self.tensor(self.answers.link_counts).view(-1, *[1] * (values.dim() - 1))
+        return self.sum_of_links(values) / counts
 
     def shift(self, values: Tensor, first: Tensor | None = None) -> Tensor:
         """The row of the answer before; `first`, or zeros, where a sequence begins."""
+        if first is not None and len(self) == 1:
+            return first
         starts = self.tensor(self.answers.starts[:-1])
         shifted = values.roll(1, 0)
         return shifted.index_fill_(0, starts, 0) if first is None else shifted.index_copy_(0, starts, first)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.autograd import Function
+from torch.autograd.function import Function, FunctionCtx
 from torch.nn import functional
 
 from lfekt.answers import Array
@@ -34,14 +34,21 @@ def _each(job: Callable[[Any], T], parts: Sequence[Any]) -> list[T]:
 def _shares(starts: Array) -> list[Array]:
     """Split the offsets of sequences into a run for each thread, with about as many answers in each."""
     threads = torch.get_num_threads()
-    if threads == 1:
+    if threads == 1 or len(starts) == 2:
         return [starts]
     cuts = np.unique(starts.searchsorted(np.linspace(0, starts[-1], threads + 1)))
     return [starts[a : b + 1] for a, b in itertools.pairwise(cuts)]
 
 
+def _run(function: type[Function], *arguments: Any) -> Any:
+    """With no gradient wanted, go round autograd, which costs more than one answer's work."""
+    if torch.is_grad_enabled():
+        return function.apply(*arguments)
+    return function.forward(FunctionCtx(), *arguments)
+
+
 def _host(x: Tensor) -> Array:
-    return x.detach().contiguous().numpy()
+    return (x.detach() if x.requires_grad else x).contiguous().numpy()
 
 
 def _empty(*shape: int) -> Array:
@@ -108,7 +115,9 @@ class _Lookup(Function):
 
 
 def lookup(table: Tensor, rows: Tensor) -> Tensor:
-    out: Tensor = _Lookup.apply(table, rows)
+    if rows.shape == (1, 1):
+        return table.index_select(0, rows[0])
+    out: Tensor = _run(_Lookup, table, rows)
     return out
 
 
@@ -130,7 +139,7 @@ class _Scan(Function):
 
 
 def scan(decay: Tensor, inputs: Tensor, previous: Array) -> Tensor:
-    out: Tensor = _Scan.apply(decay, inputs, previous)
+    out: Tensor = _run(_Scan, decay, inputs, previous)
     return out
 
 
@@ -256,6 +265,8 @@ def trace(
         state = [zeros, np.array([UNMET_TAG]), zeros[0]]
     else:
         state = [_host(_widen(before.rows, dim)), _host(before.tags), _host(_widen(before.gain, dim))]
-    out: Tensor = _Trace.apply(rule, plan, batch, torch.is_grad_enabled(), state, *tensors)
+    out: Tensor = _run(_Trace, rule, plan, batch, torch.is_grad_enabled(), state, *tensors)
     rows, tags, gain = map(torch.from_numpy, state)
-    return (out if out.shape[1] == dim else out[:, :dim]), (rows[:, :dim], tags, gain[:dim])
+    if out.shape[1] == dim:
+        return out, (rows, tags, gain)
+    return out[:, :dim], (rows[:, :dim], tags, gain[:dim])

@@ -1,7 +1,8 @@
 """What LFEKT and LPKT share: a row of knowledge for each concept, carried by one recurrence."""
 
 from abc import abstractmethod
-from typing import TypeVar
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from lfekt.kernels.knowledge import Drive, Knowledge, Rule, Weights
 from lfekt.models.base import Config, Recurrent, State
 
 C = TypeVar("C", bound=Config)
+T = TypeVar("T")
 
 
 def _knowledge(state: State) -> Knowledge:
@@ -22,7 +24,7 @@ def _knowledge(state: State) -> Knowledge:
 
 class KnowledgeModel(Recurrent[C]):
     rule: Rule
-    _frozen: Weights | None = None
+    _frozen: dict[Hashable, Any] | None = None
 
     @abstractmethod
     def weights(self) -> Weights:
@@ -32,12 +34,19 @@ class KnowledgeModel(Recurrent[C]):
         self._frozen = None
         return super().train(mode)
 
-    def _weights(self) -> Weights:
-        """Folded once for as long as the model stays in evaluation mode."""
+    def folded(self, key: Hashable, fold: Callable[[], T]) -> T:
+        """What follows from the weights alone, made once while the model stays in evaluation mode."""
         if self.training or torch.is_grad_enabled():
-            return self.weights()
-        self._frozen = self._frozen or Weights(*(w.contiguous() for w in self.weights()))
-        return self._frozen
+            return fold()
+        frozen = self._frozen
+        if frozen is None:
+            frozen = self._frozen = {}
+        if key not in frozen:
+            frozen[key] = fold()
+        return cast(T, frozen[key])
+
+    def _weights(self) -> Weights:
+        return self.folded("weights", lambda: Weights(*(w.contiguous() for w in self.weights())))
 
     def start(self) -> State:
         return knowledge.blank(self.config.dim, next(self.parameters()).detach())._asdict()
@@ -57,5 +66,6 @@ class KnowledgeModel(Recurrent[C]):
         slot = np.array([slots.get(key, 0) for key in batch.answers.links["concept_keys"].tolist()])
         new = np.bincount(batch.link_answer, slot == 0)
         unmet = gamma * (new + np.maximum(self.rule.concepts - len(keys) - new, 0))
-        own = batch.mean_of_links(rows[batch.tensor(slot)]) * batch.tensor(batch.answers.link_counts)[:, None]
-        return (1 - gamma) * own + gamma * rows[1:].sum(0) + batch.tensor(unmet)[:, None] * rows[0]
+        own = batch.sum_of_links(rows.index_select(0, batch.tensor(slot)))
+        others = torch.addr(rows[1:].sum(0), batch.tensor(unmet).to(rows.dtype), rows[0], beta=gamma)
+        return others.add(own, alpha=1 - gamma)

@@ -1,6 +1,7 @@
 """LFEKT. Numbers are those of the paper's equations; `lfekt.kernels.knowledge` carries 7 to 15."""
 
 from dataclasses import dataclass
+from itertools import accumulate
 
 import torch
 from torch import Tensor, nn
@@ -52,18 +53,20 @@ class Lfekt(KnowledgeModel[LfektConfig]):
         self.w8 = Linear(3 * d, 1)  # eu, sr, co
 
     def _parts(self, layer: Linear) -> tuple[Tensor, ...]:
-        return layer.weight.split(self.config.dim, 1)
+        return self.folded(layer, lambda: layer.weight.split(self.config.dim, 1))
 
     def _through(self, layer: Linear, *inputs: tuple[int, Embedding, Tensor]) -> Tensor:
         """The layer's sum over (part, table, rows). Small tables pass through it before the look-up."""
-        parts = self._parts(layer)
-        tables = [table.weight @ parts[part].T for part, table, _ in inputs]
-        tables[0] = tables[0] + layer.bias
-        rows, offset = [], 0
-        for table, (_, _, chosen) in zip(tables, inputs, strict=True):
-            rows.append(chosen + offset)
-            offset += len(table)
-        return self.kernels.lookup(torch.cat(tables), torch.stack(rows, 1))
+
+        def fold() -> tuple[Tensor, Tensor]:
+            parts = self._parts(layer)
+            tables = [table.weight @ parts[part].T for part, table, _ in inputs]
+            tables[0] = tables[0] + layer.bias
+            firsts = torch.tensor([0, *accumulate(map(len, tables[:-1]))])
+            return torch.cat(tables), firsts.to(self.device, non_blocking=True)
+
+        table, firsts = self.folded((layer, "tables"), fold)
+        return self.kernels.lookup(table, torch.stack([chosen for _, _, chosen in inputs], 1) + firsts)
 
     def weights(self) -> Weights:
         sr5, (_, sr6, ka6, _, _) = self._parts(self.w5)[2], self._parts(self.w6)
@@ -90,7 +93,8 @@ class Lfekt(KnowledgeModel[LfektConfig]):
         """pu (3). The answer is a vector of zeros or of ones."""
         time, hints = (batch[name] * self.config.performance for name in ("answer_time", "hints"))
         unit = self._through(self.w2, (1, self.answer_time, time), (2, self.hints, hints))
-        return unit.addr(batch["correct"].to(unit.dtype), self._parts(self.w2)[0].sum(1))
+        ones = self.folded("ones", lambda: self._parts(self.w2)[0].sum(1))
+        return unit.addr(batch["correct"].to(unit.dtype), ones)
 
     def _run(self, batch: Batch, state: State | None) -> tuple[Tensor, Tensor, State]:
         linear, (eu, rel) = self.kernels.linear, self.exercise_unit(batch)
@@ -101,9 +105,11 @@ class Lfekt(KnowledgeModel[LfektConfig]):
         else:
             epu = self.context(units)  # 4
             context = epu[-1].expand(2, -1)
-        last, this, _ = self._parts(self.w5)
-        acquire = linear(batch.shift(epu, None if before is None else before[:1]), 2 * last, 2 * self.w5.bias)
-        acquire = acquire + linear(epu, 2 * this)  # 9, less sr
+        last, this, bias = self.folded(
+            "w5", lambda: [2 * w for w in (*self._parts(self.w5)[:2], self.w5.bias)]
+        )
+        acquire = linear(batch.shift(epu, None if before is None else before[:1]), last, bias)
+        acquire = acquire + linear(epu, this)  # 9, less sr
         if self.config.absorption:
             history = (3, self.repeats, batch["repeats"]), (4, self.interval, batch["interval"])
             absorb = linear(epu, self._parts(self.w6)[0]) + self._through(
