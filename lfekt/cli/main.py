@@ -1,11 +1,13 @@
 """The `lfekt` command. Commands import what they need when they run, so that `--help` is quick."""
 
+import atexit
+import gc
 from typing import Any
 
 import click
 
 from lfekt import environment
-from lfekt.cli import data, pipeline, retraining
+from lfekt.cli import data, pipeline, retraining, tracing
 from lfekt.errors import LfektError
 
 
@@ -14,6 +16,10 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         environment.prepare()
+        # Our imports leave millions of objects. Searching them for cycles, as they load and again on
+        # the way out, would add seconds to every command.
+        gc.set_threshold(100_000, 20, 20)
+        atexit.register(gc.freeze)
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
@@ -34,5 +40,8 @@ main.add_command(pipeline.up)
 main.add_command(retraining.retrain)
 main.add_command(retraining.versions)
 main.add_command(retraining.promote)
+main.add_command(tracing.predict)
+main.add_command(tracing.mastery)
+main.add_command(tracing.report)
 main.add_command(data.ingest)
 main.add_command(data.simulate)

@@ -82,7 +82,7 @@ def _next(core: Core, table: pl.DataFrame, candidates: pl.DataFrame) -> Iterator
 
 
 def reply(core: Core, sent: list[Mapping[str, Any]], at: int | None = None, mastery: bool = True) -> Reply:
-    """A row with `correct` is an answer, predicted from those before it; one without is a candidate for next."""
+    """A row with `correct` is an answer, predicted from those before it. One without might come next."""
     rows = _read(core, sent)
     table, p = _histories(rows.drop_nulls("correct")), np.empty(len(rows))
     if len(table):

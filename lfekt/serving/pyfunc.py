@@ -26,7 +26,7 @@ _MASTERY = {
     "answers": "long",
     "enough": "boolean",
 }
-# MLflow would refuse whole seconds for a double, or a list of concepts for a string: we check these ourselves.
+# MLflow would refuse whole seconds for a double, or a list of concepts for a string: we check these.
 _OPTIONAL = ("correct", "concepts", "order", "start", "answer_time", "hints")
 _IDS = [schema.ColSpec("string", name) for name in ("student", "exercise")]
 

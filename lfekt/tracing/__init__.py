@@ -1,1 +1,1 @@
-"""A trained model in use. `tracer` is the way in; it follows students through `core`, and logs through `logs`."""
+"""A trained model in use. `tracer` is the way in: to `core` for a student, and to `logs` for many."""

@@ -1,5 +1,6 @@
 """Following one student through a bundle, on values that are already read."""
 
+import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import chain
@@ -18,6 +19,8 @@ from lfekt.tracing.memory import memory_of
 from lfekt.tracing.state import State, Unseen
 
 ENOUGH_ANSWERS = 3
+DAY = 86_400_000_000  # microseconds
+BREAKS = [round(days * DAY) for days in (0, 1 / 24, 1, 3, 7, 14, 30, 90, 365)]
 _NO_OUTCOME = outcome(Answer(0, (), 0, None, None, None))
 
 
@@ -137,9 +140,27 @@ class Core:
     def all_concepts(self, state: State) -> list[str]:
         return sorted({*self.encoder.concepts, *state.concepts.keys} - {UNTAGGED})
 
+    def _typical(self, state: State, concepts: Sequence[str], start: int | None) -> Array:
+        """A typical exercise is one with no id: it has the concept's difficulty, and nothing of its own."""
+        return self.predict(state, (("", [concept]) for concept in concepts), start)
+
+    def _faded(self, state: State, concepts: Sequence[str], end: int, at: int) -> Array:
+        """The least chance so far at each of BREAKS, and a straight line between them.
+
+        Long breaks are rare in a log, and a model's raw answer can rise with one by chance.
+        """
+        place = float(np.interp(at - end, BREAKS, range(len(BREAKS))))
+        chances = [self._typical(state, concepts, end + pause) for pause in BREAKS[: math.ceil(place) + 1]]
+        least = np.minimum.accumulate(chances)
+        faded: Array = least[int(place)] + place % 1 * (least[-1] - least[int(place)])
+        return faded
+
     def mastery(self, state: State, concepts: Sequence[str], at: int | None) -> dict[str, Mastery]:
-        """A typical exercise is one with no id, which has the concept's difficulty and nothing of its own."""
-        chances = self.predict(state, (("", [concept]) for concept in concepts), self.next_start(state, at))
+        end = self.next_start(state, None)
+        if end is None or at is None:
+            chances = self._typical(state, concepts, end)
+        else:
+            chances = self._faded(state, concepts, end, at)
         found = {}
         for concept, chance in zip(concepts, chances.tolist(), strict=True):
             key = self.concept_keys.get(concept) or state.concepts.keys.get(concept) or 0

@@ -29,7 +29,7 @@ class Answer(NamedTuple):
 
 
 class History(NamedTuple):
-    """All that the features need of a student's answers. Fields are JSON values, or maps from keys to them."""
+    """What the features need of a student's answers. Fields are JSON values, or maps from keys to them."""
 
     answers: int = 0
     start: int | None = None  # of the last answer

@@ -95,15 +95,17 @@ def _students(core: Core, table: pl.DataFrame) -> Iterator[tuple[str, list[Answe
 
 
 def journeys(
-    core: Core, table: pl.DataFrame, stops: Callable[[int], Sequence[int]] = lambda answers: [answers]
+    core: Core, table: pl.DataFrame, stops: Callable[[list[Answer]], Sequence[int]] = lambda own: [len(own)]
 ) -> Iterator[tuple[str, list[State]]]:
-    """Each student's states after so many of their answers; `stops` is given the number that they have."""
+    """Each student's states after so many of their answers as `stops` says, in rising order."""
     blank = core.start()
     for student, own, featurised, unseen in _students(core, table):
-        states = [blank]
-        for first, end in pairwise([0, *stops(len(own))]):
-            states.append(core.advance(states[-1], own[first:end], run_of(featurised, first, end), unseen))
-        yield student, states[1:]
+        state, states = blank, []
+        for first, end in pairwise([0, *stops(own)]):
+            if first < end:
+                state = core.advance(state, own[first:end], run_of(featurised, first, end), unseen)
+            states.append(state)
+        yield student, states
 
 
 def mastery(core: Core, table: pl.DataFrame, at: int | None, all_concepts: bool = False) -> pl.DataFrame:

@@ -31,7 +31,7 @@ def _download(uri: str, folder: str) -> Path:
         raise LfektError(f"A registered model is models:/DATASET@champion or models:/DATASET/3, not {uri}")
     if not (workspace.own_mlflow or workspace.mlflow_database.exists()):
         raise LfektError(
-            f"Cannot load {uri}: nothing has been trained in {workspace.root}. Set LFEKT_HOME to the workspace."
+            f"Cannot load {uri}: no model is registered in {workspace.root}, which LFEKT_HOME names."
         )
     environment.prepare()
     from mlflow import MlflowClient, artifacts

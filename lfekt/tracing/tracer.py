@@ -13,15 +13,13 @@ from lfekt.data.ingest import Log, read_log
 from lfekt.data.settings import DataSettings
 from lfekt.errors import LfektError
 from lfekt.tracing import logs, values
-from lfekt.tracing.core import Core, Mastery
+from lfekt.tracing.core import DAY, Core, Mastery
 from lfekt.tracing.registry import bundle_folder
 from lfekt.tracing.state import State
 from lfekt.tracing.values import Id, Moment
 
 Concepts = Iterable[Id] | Id | None
 Candidates = Iterable[Id] | Mapping[Any, Concepts]
-
-_DAY = timedelta(days=1) // values.MICROSECOND
 
 
 class Suggestion(NamedTuple):
@@ -145,7 +143,7 @@ class Tracer:
         """
         self.core.check(state)
         moment, last = self._time(at, "at"), state.history.start
-        if moment and last and moment < last - _DAY:  # today's date is midnight, and clocks differ
+        if moment and last and moment < last - DAY:  # today's date is midnight, and clocks differ
             raise LfektError(
                 f"The state holds answers given after {at}: for a past date, use mastery_table(log, at=...)."
             )
@@ -175,6 +173,17 @@ class Tracer:
         """
         moment, read = values.moment(at, "at"), self.read(log)
         return logs.named(logs.mastery(self.core, self._until(read, moment), moment, all_concepts), read)
+
+    def report(
+        self, log: Any, out: str | Path, at: Moment | None = None, *, title: str = "Class report"
+    ) -> Path:
+        """Write one self-contained page on the log's students, for their teacher."""
+        from lfekt.tracing import report
+
+        moment, read = values.moment(at, "at"), self.read(log)
+        return report.write(
+            self.core, self._until(read, moment), read.concept_names, moment, title, Path(out)
+        )
 
     def _until(self, log: Log, at: int | None) -> pl.DataFrame:
         table = logs.until(logs.prepared(self.core, log), at)

@@ -1,0 +1,111 @@
+"""Commands that use a trained model."""
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from lfekt.cli.options import Command, settings_options
+from lfekt.errors import LfektError
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from lfekt.data.ingest import Log
+    from lfekt.tracing.tracer import Tracer
+
+TABLES = (".parquet", ".csv")
+at_option = click.option(
+    "--at", metavar="TIME", help="A date or time, as of which to take mastery.  [default: each last answer]"
+)
+
+
+def _on_log(*suffixes: str) -> Any:
+    """Add LOG..., --model and --out. The command gets the loaded `tracer` and the `log` as read."""
+
+    def decorate(command: Command) -> Command:
+        @click.argument("logs", metavar="LOG...", nargs=-1, required=True, type=Path)
+        @click.option(
+            "--model",
+            "--bundle",
+            "source",
+            required=True,
+            metavar="MODEL",
+            help="A bundle's folder, or models:/DATASET@champion.",
+        )
+        @click.option(
+            "--out", required=True, type=Path, metavar="FILE", help=f"A {' or '.join(suffixes)} file."
+        )
+        @settings_options
+        @functools.wraps(command)
+        def loaded(
+            logs: tuple[Path, ...], source: str, out: Path, given: dict[str, Any], **rest: Any
+        ) -> None:
+            from lfekt.data.sources import log_files
+            from lfekt.settings import resolve
+            from lfekt.tracing.tracer import Tracer
+
+            if out.suffix.lower() not in suffixes or out.is_dir():
+                raise LfektError(f"--out must name a {' or '.join(suffixes)} file, not {out}")
+            if out.exists() and any(out.samefile(path) for path in log_files(logs)):
+                raise LfektError(f"{out} is one of the logs; write the result somewhere else")
+            tracer = Tracer.load(source, resolve(given).data)
+            log = tracer.read(logs)
+            for line in [*log.report.lines(), *_notes(tracer, log, rest.get("at"))]:
+                click.echo(line, err=True)
+            command(tracer=tracer, log=log, out=out, **rest)
+
+        return loaded
+
+    return decorate
+
+
+def _notes(tracer: "Tracer", log: "Log", at: str | None) -> Iterator[str]:
+    encoder = tracer.bundle.encoder
+    if (new := 1 - log.table["exercise"].is_in(encoder.exercises).sum() / len(log.table)) >= 0.05:
+        yield f"Note: {new:.0%} of these answers are to exercises that the model was not trained on."
+    if at and not (tracer.timed and log.report.found["start"]):
+        untimed = "the model's training log" if log.report.found["start"] else "this log"
+        yield f"Note: {untimed} has no timestamps, so --at cannot show forgetting."
+
+
+def _write(table: "pl.DataFrame", out: Path, what: str) -> None:
+    import polars as pl
+
+    from lfekt.files import whole
+
+    with whole(out) as draft:
+        if out.suffix.lower() == ".csv":
+            # The quote keeps a spreadsheet from running an id as a formula.
+            guarded = table.with_columns(pl.col(pl.String).str.replace(r"^([=+\-@\t\r])", "'$1"))
+            guarded.write_csv(draft, float_precision=6, quote_style="non_numeric")
+        else:
+            table.write_parquet(draft)
+    click.echo(f"Wrote {out}: {len(table):,} {what} for {table['student'].n_unique():,} students")
+
+
+@click.command()
+@_on_log(*TABLES)
+def predict(tracer: "Tracer", log: "Log", out: Path) -> None:
+    """Predict each answer of a log from those before it."""
+    _write(tracer.predict_table(log), out, "predictions")
+
+
+@click.command()
+@_on_log(*TABLES)
+@at_option
+@click.option("--all-concepts", is_flag=True, help="Include the concepts that a student has not met.")
+def mastery(tracer: "Tracer", log: "Log", out: Path, at: str | None, all_concepts: bool) -> None:
+    """Write each student's mastery of each concept."""
+    _write(tracer.mastery_table(log, at, all_concepts=all_concepts), out, "rows of mastery")
+
+
+@click.command()
+@_on_log(".html", ".htm")
+@at_option
+@click.option("--title", default="Class report", show_default=True)
+def report(tracer: "Tracer", log: "Log", out: Path, at: str | None, title: str) -> None:
+    """Write a page on a class for its teacher."""
+    click.echo(f"Wrote {tracer.report(log, out, at, title=title)}")
