@@ -25,6 +25,7 @@ SEPARATORS = ",\t;|"
 class _Dialect:
     reading: Reading
     separator: str
+    width: int
     escaped: bool  # by a backslash, as well as by doubling a quote
 
     @property
@@ -73,7 +74,16 @@ def _header(lines: list[str], settings: DataSettings) -> tuple[int, str, list[st
 
 def _dialect(sample: str, separator: str, reading: Reading) -> _Dialect:
     """The format has a way to escape a quote, but a copy that was saved again may have the other."""
-    usual = _Dialect(reading, separator, reading.format.multiline)
+    width = len(reading.header)
+    # The header alone, or the rows alone, may end in a separator.
+    rows_trail = all(line.endswith(separator) for line in sample.split("\n", 20)[:-1] if line)
+    if rows_trail and reading.header[-1] and sample.partition("\n")[0].count(separator) == width:
+        width += 1
+    elif (
+        not rows_trail and not reading.header[-1] and sample.partition("\n")[0].count(separator) == width - 2
+    ):
+        width -= 1
+    usual = _Dialect(reading, separator, width, reading.format.multiline)
     if '\\"' not in sample:
         return usual
 
@@ -122,13 +132,12 @@ def _packed(records: pl.DataFrame, dialect: _Dialect) -> bytes:
 
 def _fields(records: pl.DataFrame, dialect: _Dialect) -> pl.DataFrame:
     """The wanted fields of each record, or its text and the reason why it has none."""
-    text, width = pl.col("text"), len(dialect.reading.header)
+    text, width = pl.col("text"), dialect.width
     records = records.filter(text.str.contains(rf'[^\s"{dialect.separator}]'))
     # A piece of several lines was cut as a record; only one of a single line can be a stray.
     single = text.str.find("\n", literal=True) == text.str.len_bytes() - 1
-    unclosed = ~pl.when(single).then(text).str.contains(rf"\A{dialect.record}\z")
-    records = records.with_columns(reason=pl.when(unclosed).then(pl.lit("a quote is never closed")))
-    closed = records.filter(pl.col("reason").is_null())
+    strays = records.filter(single).filter(~text.str.contains(rf"\A{dialect.record}\z"))
+    closed = records.filter(~pl.col("line").is_in(strays["line"].implode()))
     misfits: dict[int, str] = {}
 
     def note(row: arrow_csv.InvalidRow) -> str:
@@ -152,4 +161,5 @@ def _fields(records: pl.DataFrame, dialect: _Dialect) -> pl.DataFrame:
         text=pl.when(split).then(text), reason=pl.when(split).then(pl.lit("a line break"))
     )
     broken = closed.filter(~fits).with_columns(reason=pl.Series(list(misfits.values()), dtype=pl.String))
-    return pl.concat([rows, broken, records.drop_nulls("reason")], how="diagonal").sort("line")
+    unclosed = strays.with_columns(reason=pl.lit("a quote is never closed"))
+    return pl.concat([rows, broken, unclosed], how="diagonal").sort("line")

@@ -26,7 +26,7 @@ from lfekt.errors import LfektError
 
 Opener = Callable[[], IO[bytes]]
 
-BLOCK = 16 << 20  # characters
+BLOCK = 12 << 20  # characters
 SUFFIXES = {
     ".csv",
     ".tsv",

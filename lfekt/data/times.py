@@ -37,9 +37,8 @@ def is_counter(text: pl.Series) -> bool:
 
 def moments(text: pl.Series, settings: DataSettings, zones: pl.Series | None = None) -> pl.Series:
     """Unix time in any unit, spreadsheet days, or a written date. `zones` names each row's time zone."""
-    local = pl.repeat(None, len(text), dtype=pl.Datetime("us"), eager=True)
-    exact = local.cast(UTC)
-    for read in (_iso, _numeric, _written):
+    local, exact = _iso(text)
+    for read in (_numeric, _written):
         unread = (text.is_not_null() & local.is_null() & exact.is_null()).arg_true()
         if len(unread):
             found_local, found_exact = read(text.gather(unread), settings)
@@ -61,12 +60,16 @@ def _in_utc(local: pl.Series, zone: str) -> pl.Series:
 
 
 # Each reader gives the times that name no zone, and those that do.
-def _iso(text: pl.Series, _: DataSettings) -> tuple[pl.Series, pl.Series]:
-    text = text.set(text.str.slice(4, 1) != "-", None).str.replace("T", " ", literal=True)
-    zulu = text.str.ends_with("Z") | text.str.ends_with("+00:00")
-    bare = text.str.strip_suffix("Z").str.strip_suffix("+00:00")
+def _iso(text: pl.Series) -> tuple[pl.Series, pl.Series]:
+    written = pl.first()
+    bare = written.str.replace("T", " ", literal=True).str.strip_suffix("Z").str.strip_suffix("+00:00")
     parsed = bare.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False, cache=False)
-    return parsed.set(zulu, None), parsed.set(~zulu, None).cast(UTC)
+    columns = {
+        "moment": pl.when(written.str.slice(4, 1) == "-").then(parsed),
+        "zulu": written.str.ends_with("Z") | written.str.ends_with("+00:00"),
+    }
+    moment, zulu = text.to_frame().lazy().select(**columns).collect()  # lazily, so a piece at a time
+    return moment.set(zulu, None), moment.set(~zulu, None).cast(UTC)
 
 
 def _numeric(text: pl.Series, settings: DataSettings) -> tuple[pl.Series, pl.Series]:

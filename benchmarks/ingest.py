@@ -1,0 +1,136 @@
+"""From a raw file to features, on simulated learners.
+
+    python -m benchmarks.ingest scale    # ASSISTments 2012's layout, at a tenth of its size and at all of it
+    python -m benchmarks.ingest peer     # a million rows in the 2009 layout, against pyKT's preprocessing
+
+Each figure comes from a new process and includes its imports. `scale` needs 4 GB of free disk.
+"""
+
+import argparse
+import contextlib
+import io
+import multiprocessing
+import resource
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from benchmarks.peers import peer
+
+Stages = Callable[..., Iterator[str]]  # yields the name of each stage as it ends
+
+
+def simulated(path: Path, layout: str, students: int, sizes: dict[str, int]) -> Iterator[str]:
+    from lfekt.simulation import layouts, learners
+
+    if not path.exists():
+        layouts.write(learners.simulate(students, **sizes), layout, path)
+    yield "simulate"
+
+
+def ours(log: Path, out: Path, folds: int, validated: bool) -> Iterator[str]:
+    from lfekt import environment
+    from lfekt.data.ingest import ingest
+    from lfekt.folds import FEATURES, write_features, write_split
+
+    environment.prepare()
+    table, split = out / "interactions.parquet", out / "split.parquet"
+    yield f"ingest of {ingest(log, table).rows_in:,} rows"
+    write_split(table, split, folds=5)
+    for fold in range(folds):
+        write_features(table, split, fold, out / f"fold-{fold}")
+    yield f"split, and features of {folds} fold(s)"
+    if validated:
+        from lfekt.expectations import frames
+        from lfekt.expectations.runner import validate
+
+        subjects = {"the table": frames.interactions(table)}
+        subjects |= {
+            f"fold {fold}": frames.features(out / f"fold-{fold}" / FEATURES) for fold in range(folds)
+        }
+        for name, subject in subjects.items():
+            if failure := validate(subject, name).failure:
+                raise SystemExit(f"{name}: {failure}")
+            yield f"validation of {name}"
+
+
+def pykt(log: Path, out: Path) -> Iterator[str]:
+    """The three calls of pyKT's `examples/data_preprocess.py`, with its defaults."""
+    lines, config = str(out / "data.txt"), out / "config.json"
+    config.write_text("")
+    for module, function, arguments in (
+        ("assist2009_preprocess", "read_data_from_csv", (str(log), lines)),
+        ("split_datasets", "main", (str(out), lines, "assist2009", str(config))),
+        ("split_datasets_que", "main", (str(out), lines, "assist2009", str(config))),
+    ):
+        with contextlib.redirect_stdout(io.StringIO()):
+            getattr(peer(f"pykt.preprocess.{module}"), function)(*arguments)
+        yield module
+
+
+def _timed(stages: Stages, *arguments: Any) -> list[tuple[str, float, float, float]]:
+    """Each stage with the seconds, the CPU seconds and the peak gigabytes so far."""
+    began = time.perf_counter()
+    return [
+        (name, time.perf_counter() - began, time.process_time(), _peak_gigabytes())
+        for name in stages(*arguments)
+    ]
+
+
+def _peak_gigabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+
+
+def measure(title: str | None, stages: Stages, *arguments: Any) -> list[float]:
+    """Run in a new process, and return the seconds that had passed by the end of each stage."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        figures = pool.submit(_timed, stages, *arguments).result()
+    if title:
+        print(f"\n{title:<44}{'seconds':>9}{'CPU s':>9}{'peak GB':>9}  (all so far)")
+        for name, seconds, cpu, peak in figures:
+            print(f"  {name:<42}{seconds:9.1f}{cpu:9.1f}{peak:9.2f}", flush=True)
+    return [seconds for _, seconds, _, _ in figures]
+
+
+def scale(logs: Path, out: Path) -> None:
+    totals = []
+    for students in (4_674, 46_740):
+        log = logs / f"assist2012-{students}.csv"
+        measure(
+            None,
+            simulated,
+            log,
+            "assist2012",
+            students,
+            {"answers": 131, "exercises": 50_000, "concepts": 265},
+        )
+        totals.append(measure(f"{log.stat().st_size / 1e9:.2f} GB", ours, log, out, 1, True)[-1])
+    print(f"\nTen times the rows take {totals[1] / totals[0]:.1f} times as long.")
+
+
+def against_pykt(logs: Path, out: Path) -> None:
+    log = logs / "assist2009.csv"
+    measure(None, simulated, log, "assist2009", 11_000, {"answers": 80, "exercises": 17_000, "concepts": 120})
+    utf8 = out / log.name  # pyKT stops at the layout's own encoding
+    utf8.write_text(log.read_text("latin-1"), "utf-8")
+    mine = measure("lfekt", ours, utf8, out, 5, False)[-1]
+    _, by_concept, both = measure("pyKT", pykt, utf8, out)
+    print(
+        f"\n{both / mine:.1f} times as fast; {by_concept / mine:.1f} without pyKT's files for question models."
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("case", choices=["scale", "peer"])
+    parser.add_argument("--logs", type=Path, help="a folder that keeps the simulated logs between runs")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        {"scale": scale, "peer": against_pykt}[arguments.case](arguments.logs or Path(scratch), Path(scratch))
+
+
+if __name__ == "__main__":
+    main()
