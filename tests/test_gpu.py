@@ -36,6 +36,7 @@ def random_answers(lengths, concepts, most=3):
     names = "exercise_key", "repeats", "accuracy", "interval", "answer_time", "hints"
     columns = {name: rng.integers(8, size=total) for name in names}
     columns |= {"difficulty": rng.random(total, np.float32), "correct": rng.integers(2, size=total)}
+    columns |= {"support": np.full(total, 50, np.float32)}
     answers = Answers(np.array(lengths), counts, columns, {"concept_keys": keys, "concept_repeats": repeats})
     return answers, Sizes(8, concepts)
 

@@ -74,14 +74,12 @@ def _header(lines: list[str], settings: DataSettings) -> tuple[int, str, list[st
 
 def _dialect(sample: str, separator: str, reading: Reading) -> _Dialect:
     """The format has a way to escape a quote, but a copy that was saved again may have the other."""
-    width = len(reading.header)
+    width, rows = len(reading.header), [row for row in sample.split("\n", 20)[:20] if row]
     # The header alone, or the rows alone, may end in a separator.
-    rows_trail = all(line.endswith(separator) for line in sample.split("\n", 20)[:-1] if line)
-    if rows_trail and reading.header[-1] and sample.partition("\n")[0].count(separator) == width:
+    widths = {row.count(separator) + 1 for row in rows}
+    if widths == {width + 1} and all(row.endswith(separator) for row in rows):
         width += 1
-    elif (
-        not rows_trail and not reading.header[-1] and sample.partition("\n")[0].count(separator) == width - 2
-    ):
+    elif widths == {width - 1} and not reading.header[-1]:
         width -= 1
     usual = _Dialect(reading, separator, width, reading.format.multiline)
     if '\\"' not in sample:
@@ -121,7 +119,7 @@ def _packed(records: pl.DataFrame, dialect: _Dialect) -> bytes:
     if len(swallowed):
         apart = swallowed.with_columns(line=pl.int_ranges("line", pl.col("line") + text.list.len()))
         again = _fields(apart.explode("line", "text"), dialect)
-        rows = pl.concat([rows.join(swallowed, on="line", how="anti"), again]).sort("line")
+        rows = pl.concat([rows.join(swallowed, on="line", how="anti"), again], how="diagonal").sort("line")
     if dialect.reading.format.multiline:
         # The further lines of a broken record are no rows of their own.
         rows = rows.filter(~(bad & bad.shift(fill_value=False) & ~text.str.contains(r'^"?\d+"?[,;\t]')))
@@ -135,7 +133,7 @@ def _fields(records: pl.DataFrame, dialect: _Dialect) -> pl.DataFrame:
     text, width = pl.col("text"), dialect.width
     records = records.filter(text.str.contains(rf'[^\s"{dialect.separator}]'))
     # A piece of several lines was cut as a record; only one of a single line can be a stray.
-    single = text.str.find("\n", literal=True) == text.str.len_bytes() - 1
+    single = text.str.count_matches("\n", literal=True) == 1
     strays = records.filter(single).filter(~text.str.contains(rf"\A{dialect.record}\z"))
     closed = records.filter(~pl.col("line").is_in(strays["line"].implode()))
     misfits: dict[int, str] = {}

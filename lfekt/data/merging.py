@@ -56,7 +56,8 @@ def merge_numbered_concepts(rows: pl.DataFrame) -> pl.DataFrame:
     def same(*names: str) -> pl.Expr:
         return pl.all_horizontal(pl.col(name).eq_missing(pl.col(name).shift()) for name in names)
 
-    again = same("student", "exercise", "time") & ~same("concepts")
+    repeat = same("student", "exercise", "time")
+    again = repeat & ~repeat.shift() & ~same("concepts")  # a run's later rows may begin a second try
     count, alike = rows.select(count=again.sum(), alike=(again & same(*_OUTCOME)).sum()).row(0)
     if count < max(10, len(rows) / 1000) or alike < 0.99 * count:
         return rows

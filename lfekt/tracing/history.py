@@ -8,6 +8,7 @@ from rpds import HashTrieMap
 
 from lfekt import buckets
 from lfekt.answers import Array
+from lfekt.data.features import SITTING
 
 Columns = dict[str, Array]
 
@@ -32,7 +33,7 @@ class History(NamedTuple):
     """What the features need of a student's answers. Fields are JSON values, or maps from keys to them."""
 
     answers: int = 0
-    start: int | None = None  # of the last answer
+    start: int | None = None  # of the last answer that had one
     answer_time: float | None = None
     concepts: "HashTrieMap[int, Sequence[int]]" = HashTrieMap()  # answers, and right answers
 
@@ -40,7 +41,9 @@ class History(NamedTuple):
         count, start, answer_time = self.answers, self.start, self.answer_time
         concepts: dict[int, Sequence[int]] = {}
         for answer in answers:
-            count, start, answer_time = count + 1, answer.start, answer.answer_time
+            count += 1
+            if answer.start is not None:
+                start, answer_time = answer.start, answer.answer_time
             for key in answer.concepts:
                 total, right = concepts.get(key) or self.on(key)
                 concepts[key] = total + 1, right + answer.correct
@@ -65,7 +68,8 @@ class History(NamedTuple):
             accuracy.append(sum(rights) / sum(totals) if any(totals) else np.nan)
         interval = np.nan
         if start is not None and self.start is not None:
-            interval = max((start - self.start) / 1e6 - (self.answer_time or 0), 0)
+            since, taken = (start - self.start) / 1e6, self.answer_time
+            interval = max(since, SITTING) if taken is None else max(since - taken, 0)
         columns = {
             "repeats": buckets.COUNT(mean_repeats),
             "accuracy": buckets.ACCURACY(accuracy),
