@@ -12,6 +12,12 @@ deployments:
     work_pool: { name: lfekt }
     concurrency_limit: { limit: 1, collision_strategy: ENQUEUE }
 
+  - name: study
+    description: The paper's experiments and their report. With no parameters, on each dataset in logs/.
+    entrypoint: lfekt.flows.study:study
+    work_pool: { name: lfekt }
+    concurrency_limit: { limit: 1, collision_strategy: ENQUEUE }
+
   - name: retrain
     description: Take in new logs, retrain from the champion, and promote the result if it passes the gate.
     entrypoint: lfekt.flows.retrain:retrain

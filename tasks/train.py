@@ -54,7 +54,7 @@ def plan(
 
 
 @task(persist_result=False, task_run_name="train {job.variant.name} fold {job.fold}")
-def train(job: Job) -> None:
+def train(job: Job, predict: bool = True) -> None:
     """Train one fold, from its last epoch if a run was cut short, and predict for the test students."""
     settings = job.variant.settings
     with placement.seat(settings.device) as device:
@@ -72,7 +72,8 @@ def train(job: Job) -> None:
                 progress=lambda line: say(f"[{job.variant.name} fold {job.fold}] {line}"),
             )
         job.checkpoint.unlink(missing_ok=True)
-        write_predictions(job.features, job.bundle, job.predictions, device=device)
+        if predict:
+            write_predictions(job.features, job.bundle, job.predictions, device=device)
 
 
 @task(persist_result=False, task_run_name="evaluate {variant.name}")

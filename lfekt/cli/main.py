@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from lfekt import environment
-from lfekt.cli import data, pipeline, retraining, tracing
+from lfekt.cli import data, pipeline, retraining, study, tracing
 from lfekt.errors import LfektError
 
 
@@ -37,6 +37,8 @@ def main() -> None:
 main.add_command(pipeline.demo)
 main.add_command(pipeline.run)
 main.add_command(pipeline.up)
+main.add_command(study.study)
+main.add_command(study.audit)
 main.add_command(retraining.retrain)
 main.add_command(retraining.versions)
 main.add_command(retraining.promote)

@@ -15,7 +15,7 @@ from lfekt.models.base import Config, Embedding
 class ItemConfig(Config):
     exercises: bool = False  # tell exercises of one concept apart; the older papers know only concepts
     exercise_dropout: float = 0.5  # how often an exercise trains as an unseen one
-    choices: ClassVar = {"dim": (64, 128, 256), "dropout": (0.05, 0.2, 0.4), "exercises": (False, True)}
+    choices: ClassVar = {"dim": (64, 128, 256), "dropout": (0.05, 0.2, 0.4)}
 
 
 class Items(nn.Module):

@@ -1,0 +1,148 @@
+"""Our baselines against pyKT's of the same size, and our BKT against pyBKT.
+
+    python -m benchmarks.baselines assist2009.csv.gz --split assist2009.split.csv
+
+Speed is of whole training steps on the same batches, in answers for each CPU second, on one thread. pyKT's
+batches are padded only to their longest sequence, which is kinder than its own loader is.
+"""
+
+import argparse
+import json
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from benchmarks.peers import peer
+from lfekt import buckets, folds, metrics, training
+from lfekt.answers import Answers, Sizes
+from lfekt.batching import Batch, cut, group
+from lfekt.data import features
+from lfekt.data.ingest import read_log
+from lfekt.data.splits import PARTS, split_students
+from lfekt.fitting import fit_bundle, threads
+from lfekt.kernels.backends import load_kernels
+from lfekt.models.registry import lookup
+
+CPU = torch.device("cpu")
+IN_PYKT = ("dkt", "dkvmn", "sakt", "akt", "lpkt")
+
+
+def pykt_model(
+    name: str, c: Any, sizes: Sizes, window: int, train: Answers
+) -> tuple[Any, Callable[..., Tensor]]:
+    """pyKT's model for our config, and its chances from the second answer on, given padded columns."""
+    module, (exercises, concepts) = peer(f"pykt.models.{name}"), sizes
+    if name == "dkt":
+        m = module.DKT(concepts, c.dim, c.dropout)
+        return m, lambda k, r, **_: m(k[:, :-1], r[:, :-1]).gather(2, k[:, 1:, None])[..., 0]
+    if name == "dkvmn":
+        m = module.DKVMN(concepts, c.dim, c.slots, c.dropout)
+        return m, lambda k, r, **_: m(k, r)[:, 1:]
+    if name == "sakt":
+        m = module.SAKT(concepts, window, c.dim, c.heads, c.dropout, c.blocks)
+        return m, lambda k, r, **_: m(k[:, :-1], r[:, :-1], k[:, 1:])
+    if name == "akt":
+        shape = {"d_ff": c.hidden, "final_fc_dim": c.hidden, "num_attn_heads": c.heads}
+        m = module.AKT(concepts, exercises, c.dim, c.blocks, c.dropout, **shape)
+        m.out[3], m.out[6] = torch.nn.Linear(c.hidden, c.hidden), torch.nn.Linear(c.hidden, 1)  # fixed at 256
+        return m, lambda k, r, e, **_: m(k, r, e)[0][:, 1:]
+    q = torch.zeros(exercises, concepts)
+    q[train.columns["exercise_key"].repeat(train.link_counts), train.links["concept_keys"].copy()] = 1
+    rows = len(buckets.ANSWER_TIME), len(buckets.INTERVAL), exercises, concepts - 1
+    m = module.LPKT(*rows, c.dim, c.dim, c.dim, c.gamma, c.dropout, q)
+    return m, lambda r, e, it, at, **_: m(e, r.float(), it, at)[:, 1:]
+
+
+def pykt_step(predict: Callable[..., Tensor], optimiser: torch.optim.Optimizer, batch: Batch) -> None:
+    first_concept = batch.concept[batch.answers.link_starts[:-1]]
+    columns = first_concept, batch["correct"], batch.exercise, batch["interval"], batch["answer_time"]
+    padded = dict(zip(("k", "r", "e", "it", "at"), map(batch.pad, columns), strict=True))
+    real = padded["e"][:, 1:] > 0
+    optimiser.zero_grad()
+    functional.binary_cross_entropy(predict(**padded)[real], padded["r"][:, 1:][real].float()).backward()
+    optimiser.step()
+
+
+def rate(step: Callable[[Batch], object], parts: list[Answers], sizes: Sizes) -> float:
+    step(Batch(parts[0], sizes, CPU))
+    began, done = time.process_time(), 0
+    while time.process_time() - began < 1:
+        for part in parts:
+            step(Batch(part, sizes, CPU))
+            done += len(part)
+    return done / (time.process_time() - began)
+
+
+def speed(name: str, train: Answers, sizes: Sizes, given: argparse.Namespace) -> dict[str, object]:
+    spec = lookup(name)
+    config = replace(spec.config, dim=given.dim or spec.config.dim)
+    runs = cut(train, given.window)
+    order = np.random.default_rng(0).permutation(len(runs.starts))
+    groups = list(group(runs.lengths, order, answers=2**31, sequences=given.sequences))[: given.batches]
+    parts = [train.take(runs.starts[members], runs.lengths[members]) for members in groups]
+    own = spec.model(config, sizes).place(CPU, load_kernels("numba"))
+    ours = rate(partial(training.step, own, training.optimiser_for(own, spec.recipe)), parts, sizes)
+    other, predict = pykt_model(name, config, sizes, given.window, train)
+    theirs = rate(partial(pykt_step, predict, torch.optim.Adam(other.parameters())), parts, sizes)
+    weights = [sum(p.numel() for p in model.parameters()) for model in (own, other)]
+    found = {"ours": round(ours), "pykt": round(theirs), "ratio": round(ours / theirs, 1)}
+    return {"model": name, "d": config.dim, "weights": weights} | found
+
+
+def against_pybkt(parts: dict[str, pl.DataFrame]) -> dict[str, object]:
+    """pyBKT knows one concept for an answer, so both see each answer's first."""
+    parts = {name: part.with_columns(pl.col("concepts").list.head(1)) for name, part in parts.items()}
+    train, encoder = features.fit(parts["train"])
+    valid = features.encode(parts["valid"], encoder)
+    began = time.process_time()
+    bundle = fit_bundle("bkt", encoder, features.to_answers(train), features.to_answers(valid), device="cpu")
+    seconds, ours = time.process_time() - began, folds.predict(bundle, parts["test"])
+    skill = "k" + pl.col("concepts").list.join("").str.encode("hex")  # pyBKT reads names as patterns
+    columns = {"order_id": pl.int_range(pl.len()), "user_id": "student", "skill_name": skill}
+    train_frame, test_frame = (
+        parts[name].select("correct", **columns).to_pandas() for name in ("train", "test")
+    )
+    began, model = time.process_time(), peer("pyBKT.models.Model").Model(seed=0, num_fits=1, parallel=False)
+    model.fit(data=train_frame)
+    their_seconds, theirs = time.process_time() - began, model.predict(data=test_frame)
+    return {
+        "model": "bkt",
+        "auc": round(metrics.auc(ours["correct"], ours["p"]), 4),
+        "pybkt_auc": round(metrics.auc(theirs["correct"], theirs["correct_predictions"]), 4),
+        "seconds": round(seconds, 1),
+        "pybkt_seconds": round(their_seconds, 1),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("log", type=Path)
+    parser.add_argument("--split", type=Path)
+    parser.add_argument("--models", nargs="+", choices=[*IN_PYKT, "bkt"], default=[*IN_PYKT, "bkt"])
+    parser.add_argument("--dim", type=int, help="by default, each model's own")
+    parser.add_argument("--window", type=int, default=200)
+    parser.add_argument("--sequences", type=int, default=32, help="in a batch")
+    parser.add_argument("--batches", type=int, default=4)
+    given = parser.parse_args()
+    table = read_log(given.log).table
+    split = split_students(table.lazy(), 5, given.split).filter(fold=0)
+    parts = {p: table.join(split.filter(part=p), "student", "semi", maintain_order="left") for p in PARTS}
+    featurised, encoder = features.fit(parts["train"])
+    train = features.to_answers(featurised)
+    with threads(1):
+        for name in given.models:
+            found = against_pybkt(parts) if name == "bkt" else speed(name, train, encoder.sizes, given)
+            print(json.dumps(found), flush=True)
+
+
+if __name__ == "__main__":
+    main()

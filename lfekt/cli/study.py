@@ -1,0 +1,132 @@
+"""Commands for research: `study` and `audit`."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import click
+
+from lfekt.cli.options import json_option, training_options
+from lfekt.cli.pipeline import DEMO_STUDENTS, SLOW_IMPORTS, as_strict_json
+from lfekt.errors import LfektError
+from lfekt.text import columns, one_line
+
+logs_argument = click.argument("logs", metavar="[LOG]...", nargs=-1, type=Path)
+
+
+def _lengths(context: click.Context, option: click.Parameter, text: str) -> list[int]:
+    parts = [] if text == "none" else text.split(",")
+    return [click.IntRange(min=2).convert(part, option, context) for part in parts]
+
+
+@click.command()
+@logs_argument
+@click.option("--dataset", metavar="NAME", help="The dataset's name.  [default: the first log's]")
+@training_options
+@click.option(
+    "--ablations/--no-ablations", default=True, show_default=True, help="Train LFEKT's six ablations."
+)
+@click.option(
+    "--lengths",
+    default="50,100,200,500",
+    show_default=True,
+    metavar="N,N",
+    callback=_lengths,
+    help="Sequence lengths for LFEKT, LPKT and AKT, or none.",
+)
+@click.option(
+    "--trials", type=click.IntRange(min=0), default=0, metavar="N", help="Tune each model in N trials."
+)
+@json_option
+def study(
+    logs: tuple[Path, ...], dataset: str | None, given: dict[str, Any], as_json: bool, **design: Any
+) -> None:
+    """Run the paper's experiments on a log, and write a report.
+
+    Without --model, every model is compared. Without LOG, the dataset's folder in logs/ is read.
+    """
+    from lfekt.data.sources import log_files
+    from lfekt.servers.api import prefect_api
+    from lfekt.settings import resolve
+    from lfekt.workspace import Workspace
+
+    resolve(given)
+    if logs:
+        log_files(logs)
+    with prefect_api(Workspace.locate(), ["lfekt.flows.study", *SLOW_IMPORTS[1:]]):
+        from lfekt.flows.study import study as flow
+
+        summaries = flow([str(log) for log in logs], dataset, given, **design)
+    for summary in summaries.values():
+        click.echo("\n".join(["", *summary.pop("lines")]), err=as_json)
+        if as_json:
+            click.echo(as_strict_json(summary))
+
+
+@click.command()
+@logs_argument
+@click.option("--dataset", metavar="NAME", help="Without LOG, read this dataset's folder in logs/.")
+@training_options
+@click.option(
+    "--leaks/--no-leaks", default=True, show_default=True, help="Measure what two common leaks would add."
+)
+@json_option
+def audit(
+    logs: tuple[Path, ...], dataset: str | None, given: dict[str, Any], leaks: bool, as_json: bool
+) -> None:
+    """Check models for leaks, and exit with 1 if one fails.
+
+    With no log, simulated learners are used. Nothing is saved, tracked or registered.
+    """
+    from lfekt import folds
+    from lfekt.audit import Audit
+    from lfekt.data.ingest import ingest
+    from lfekt.models.registry import configure
+    from lfekt.settings import resolve
+    from lfekt.simulation import layouts, learners
+    from lfekt.workspace import Workspace
+
+    def say(line: str) -> None:
+        click.echo(one_line(line), err=True)
+
+    layers = [given]
+    if dataset is not None:
+        from lfekt.flows.stages import given_for
+
+        named = Workspace.locate().dataset(dataset)
+        logs, layers = logs or (named.logs,), [dict(layer) for layer in given_for(named, given)]
+    settings, found = resolve(*layers), {}
+    for model in settings.models:
+        configure(model, settings.model, settings.train)
+    with tempfile.TemporaryDirectory() as scratch:
+        table, split, simulated = (
+            Path(scratch, name) for name in ("table.parquet", "split", "simulated.csv")
+        )
+        if not logs:
+            say("No log was named, so the learners are simulated, not real students.")
+            layouts.write(learners.simulate(DEMO_STUDENTS), "csv", simulated)
+        ingest(logs or [simulated], table, settings.data)
+        folds.write_split(
+            table, split, folds=settings.folds, given=Path(settings.split) if settings.split else None
+        )
+        for model in settings.models:
+            own = Audit(model, table, split, settings, say)
+            checks, runs = own.checks(), list(own.leaks()) if leaks else []
+            found[model] = {
+                "passed": all(check.passed for check in checks),
+                "checks": [check._asdict() for check in checks],
+                "leaks": [run._asdict() for run in runs],
+            }
+            rows = [(check.name, "passed" if check.passed else "FAILED", check.found) for check in checks]
+            lines = ["", *columns((model, "result", "found"), rows)]
+            if runs:
+                rows = [
+                    ("LEAKY: " * x.leaky + x.name, f"{x.auc:.4f}", f"{x.added:+.4f}" * x.leaky) for x in runs
+                ]
+                lines += ["", *columns(("fit", "test AUC", "added"), rows), "Leaky figures are not results."]
+            click.echo("\n".join(lines), err=as_json)
+    failed = [model for model, result in found.items() if not result["passed"]]
+    if as_json:
+        click.echo(as_strict_json({"passed": not failed, "simulated": not logs, "models": found}))
+    if failed:
+        raise LfektError(f"The audit failed for {', '.join(failed)}.")
