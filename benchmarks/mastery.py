@@ -27,6 +27,11 @@ TRUTH = ("true_p", "true_skill")
 RUN = 3  # answers, at least
 
 
+def split_of(log):
+    name = log.name.partition(".")[0]
+    return name, next(log.parent.glob(f"{name}.split.csv"), None)
+
+
 def trained(log, name, model, split, folder):
     kept = folder and folder / f"{name}-{model}"
     if kept and kept.exists():
@@ -144,8 +149,7 @@ def main() -> None:
             show("simulated", label, figures)
         show("simulated", model, forgetting(tracer, table))
     for log in given.logs:
-        name = log.name.partition(".")[0]
-        split = next(log.parent.glob(f"{name}.split.csv"), None)
+        name, split = split_of(log)
         table = held_out(read_log(log).table, split, given.part, given.answers)
         for model in given.models:
             show(name, model, over_runs(trained(log, name, model, split, given.bundles), table))

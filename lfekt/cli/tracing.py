@@ -1,7 +1,7 @@
 """Commands that use a trained model."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,7 @@ from lfekt.errors import LfektError
 if TYPE_CHECKING:
     import polars as pl
 
-    from lfekt.data.ingest import Log
+    from lfekt.data.combining import Log
     from lfekt.tracing.tracer import Tracer
 
 TABLES = (".parquet", ".csv")
@@ -22,7 +22,7 @@ at_option = click.option(
 )
 
 
-def _on_log(*suffixes: str) -> Any:
+def _on_log(*suffixes: str) -> Callable[[Command], Command]:
     """Add LOG..., --model and --out. The command gets the loaded `tracer` and the `log` as read."""
 
     def decorate(command: Command) -> Command:

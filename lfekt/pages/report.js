@@ -47,7 +47,7 @@ function chart(student) {
   const along = student.times ?? student.counts, [first, last] = [along[0], along.at(-1)];
   const [left, right] = [30, 236];
   const x = (value) => (last === first ? right : left + (right - left) * (value - first) / (last - first));
-  const y = (percent) => 96 - percent * 0.9;
+  const y = (percent) => 126 - percent * 1.2;
   const edges = [0, ...figures.levels, 100];
   const bands = ["#f2a077", "#fbeab4", "#92c1e3"].map((fill, level) => svg("rect", {
     x: left, width: right - left, y: y(edges[level + 1]), height: y(edges[level]) - y(edges[level + 1]), fill, opacity: 0.25,
@@ -59,10 +59,10 @@ function chart(student) {
   const lines = student.curves.map((curve, nth) => svg("g", { class: `curve${nth}` },
     svg("polyline", { class: `curve${nth}`, points: curve.map((percent, at) => `${x(along[at])},${y(percent)}`).join(" ") }),
     svg("circle", { cx: right, cy: y(curve.at(-1)), r: 2.2 })));
-  return svg("svg", { viewBox: "0 0 240 112", role: "img", "aria-label": `Mastery of ${student.name} over time` },
+  return svg("svg", { viewBox: "0 0 240 142", role: "img", "aria-label": `Mastery of ${student.name} over time` },
     ...bands, ...scale, ...lines.reverse(),
-    svg("text", { x: left, y: 109 }, last === first ? "" : label(first)),
-    svg("text", { x: right, y: 109, "text-anchor": "end" }, label(last)));
+    svg("text", { x: left, y: 139 }, last === first ? "" : label(first)),
+    svg("text", { x: right, y: 139, "text-anchor": "end" }, label(last)));
 }
 
 function card(student) {
@@ -76,7 +76,7 @@ function card(student) {
   const [exercise, chance] = student.exercise ?? [];
   const advice = student.exercise ? `Try exercise ${exercise} next: ${chance}% chance of success.`
     : review.length ? "" : "Secure on all that is practised.";
-  const average = html("p", { class: "curve0" }, `Average: ${student.average}%, from ${plural(student.answers, "answer")}`);
+  const average = html("p", { class: "curve0" }, `Average: ${student.average}% (${plural(student.answers, "answer")})`);
   return html("div", attributes, head, chart(student), average, ...review, html("p", {}, advice));
 }
 

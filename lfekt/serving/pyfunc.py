@@ -17,6 +17,7 @@ import mlflow.pyfunc  # noqa: E402
 import pandas as pd  # noqa: E402
 from mlflow.exceptions import MlflowException  # noqa: E402
 from mlflow.models import ModelSignature, set_model  # noqa: E402
+from mlflow.pyfunc.model import PythonModel  # noqa: E402
 from mlflow.types import schema  # noqa: E402
 
 _MASTERY = {
@@ -54,7 +55,7 @@ def pip_requirements() -> list[str]:
     return [f"{name}=={version(name).partition('+')[0]}" for name in _IMPORTED.split()]
 
 
-class TracingModel(mlflow.pyfunc.PythonModel):
+class TracingModel(PythonModel):
     def load_context(self, context: Any) -> None:
         self.core = lfekt.Tracer.load(context.artifacts["bundle"]).core
 

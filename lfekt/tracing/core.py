@@ -38,6 +38,7 @@ class Core:
         self.memory = memory_of(bundle)
         # An input that training never had is left unknown: its other buckets hold untrained weights.
         self.inputs = frozenset(bundle.notes.get("inputs", ("interval", "answer_time", "hints")))
+        self.timed = "interval" in self.inputs
         self.exercise_keys, self.concept_keys = (
             {name: key for key, name in enumerate(names, 1)}
             for names in (self.encoder.exercises, self.encoder.concepts)
@@ -130,7 +131,7 @@ class Core:
 
     def next_start(self, state: State, start: int | None) -> int | None:
         """For a question about what comes next: by default, the end of the last answer."""
-        return (start or state.history.end) if "interval" in self.inputs else None
+        return (start or state.history.end) if self.timed else None
 
     def concepts_met(self, state: State) -> list[str]:
         known = self.encoder.concepts

@@ -60,7 +60,8 @@ class History(NamedTuple):
 
     def features(self, items: Sequence[Item], start: int | None) -> tuple[Columns, Columns]:
         """The columns and links of each item, if it were put to the student next."""
-        repeats, mean_repeats, accuracy = [], [], []
+        repeats: list[int] = []
+        mean_repeats, accuracy = [], []
         for item in items:
             totals, rights = zip(*map(self.on, item.concepts), strict=True)
             repeats += totals

@@ -11,7 +11,7 @@ from rpds import HashTrieMap
 from lfekt import folds
 from lfekt.answers import Answers, offsets
 from lfekt.data import features
-from lfekt.data.ingest import Log
+from lfekt.data.combining import Log
 from lfekt.encoder import UNTAGGED
 from lfekt.tracing.core import Core
 from lfekt.tracing.history import Answer

@@ -1,4 +1,4 @@
-"""One page on a class, for its teacher. The page draws a few students at a time from the figures that it holds."""
+"""One page on a class, for its teacher. It holds all the figures, and draws a few students at a time."""
 
 import base64
 import hashlib
@@ -92,7 +92,7 @@ def _student(
 
     counts, times = [state.answers for state in states], [state.history.start for state in states]
     points = [core.mastery(state, list(counted), None) for state in states[:-1]]
-    if at is not None and core.timed:
+    if at is not None:
         points.append(core.mastery(last, list(counted), None))
         counts, times = [*counts, last.answers], [*times, at]
     points.append(counted)
@@ -168,6 +168,7 @@ def write(
             f"The log has {count:,} students, and a report takes {MAX_STUDENTS:,}: "
             "give it one class's log, or use `lfekt mastery`."
         )
+    at = at if core.timed and table["start"].count() else None
     students = list(_students(core, table, at))
     concepts = _concepts(students, names)
     if not concepts:
@@ -188,7 +189,7 @@ def write(
         answers=len(table),
         concepts=len(concepts),
         period=list(dict.fromkeys(_day(days[end]) for end in (0, -1))) if len(days) else [],
-        at=_day(EPOCH + at * MICROSECOND) if at is not None and core.timed else None,
+        at=_day(EPOCH + at * MICROSECOND) if at is not None else None,
         unknown=sum(each.id not in core.concept_keys for each in concepts),
         thin=not widest[0],
         review=review[:REVIEWED],

@@ -1,6 +1,7 @@
 """A trained model, for following students answer by answer or through a log."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,7 +10,8 @@ import polars as pl
 import torch
 
 from lfekt.bundle import Bundle
-from lfekt.data.ingest import Log, read_log
+from lfekt.data.combining import Log
+from lfekt.data.ingest import read_log
 from lfekt.data.settings import DataSettings
 from lfekt.errors import LfektError
 from lfekt.tracing import logs, values
@@ -39,11 +41,21 @@ class Tracer:
         self.bundle, self.data, self.core = bundle, data or DataSettings(), Core(bundle)
 
     @classmethod
-    def load(cls, source: str | Path, data: DataSettings | None = None) -> "Tracer":
-        """From a bundle's folder, or from `models:/DATASET@champion` or `models:/DATASET/VERSION`."""
+    def load(
+        cls, source: str | Path, data: DataSettings | None = None, *, columns: Mapping[str, str] | None = None
+    ) -> "Tracer":
+        """From a bundle's folder, or from `models:/DATASET@champion` or `models:/DATASET/VERSION`.
+
+        `columns` is short for `data.columns`, which maps our names to a log's.
+        """
+        if columns is not None:
+            data = replace(data or DataSettings(), columns=dict(columns))
         # Building a model draws its first weights, which would move the caller's random numbers.
         with bundle_folder(source) as folder, torch.random.fork_rng([]):
-            return cls(Bundle.load(folder), data)
+            tracer = cls(Bundle.load(folder), data)
+        # The first answer loads the compiled kernels, which no student should have to wait for.
+        tracer.predict(tracer.observe(tracer.start(), "first", 1), "second")
+        return tracer
 
     def save(self, folder: str | Path) -> None:
         """Write the bundle. A folder that holds anything else is left alone."""
@@ -60,7 +72,7 @@ class Tracer:
     @property
     def timed(self) -> bool:
         """Whether the training log had timestamps. If not, `start` and `at` change nothing."""
-        return "interval" in self.core.inputs
+        return self.core.timed
 
     @property
     def scores(self) -> dict[str, float]:
