@@ -51,7 +51,12 @@ def state(tracer):
 
 @pytest.mark.parametrize(
     ("name", "restart", "backend"),
-    [(name, False, "torch") for name in MODELS, ("lfekt", True, "torch"), ("akt", True, "torch"), (Settings().models[0], False, "numba")],
+    [
+        *((name, False, "torch") for name in MODELS),
+        ("lfekt", True, "torch"),
+        ("akt", True, "torch"),
+        (Settings().models[0], False, "numba"),
+    ],
 )
 def test_live_rebuilt_and_batch_agree_with_the_pipeline(name, restart, backend, monkeypatch):
     monkeypatch.setattr(memory, "CHUNK", 5)
@@ -165,7 +170,17 @@ def test_recommend(tracer, state):
 
 @pytest.mark.parametrize(
     "wrong",
-    [{"correct": 2}, {"correct": None}, {"correct": "maybe"}, {"exercise": None}, {"exercise": ["e1"]}, {"answer_time": "slow"}, {"start": 5}, {"concepts": range(65)}, {"state": None}],
+    [
+        {"correct": 2},
+        {"correct": None},
+        {"correct": "maybe"},
+        {"exercise": None},
+        {"exercise": ["e1"]},
+        {"answer_time": "slow"},
+        {"start": 5},
+        {"concepts": range(65)},
+        {"state": None},
+    ],
 )
 def test_bad_values_are_refused(tracer, state, wrong):
     with pytest.raises(LfektError):
