@@ -64,10 +64,11 @@ class _Trace(Function):
         host, rows = _place(plan, batch, given, training)
         places = Places(**{name: batch.tensor(x) for name, x in (plan._asdict() | host).items()})
         states = States(out.new_empty(rows, dim), start.tags.new_empty(rows))
-        saved = Saved(*out.new_empty(4, answers, dim), out.new_empty(answers + 1, dim))
+        saved = Saved(*(out.new_empty(answers + (name == "gain"), dim) for name in Saved._fields))
         states.rows[:given], states.tags[:given], saved.gain[answers] = start.rows, start.tags, start.gain
         # As floats: Triton compiles anew for an integer that is 1, or a multiple of 16.
-        common = rule._make(map(float, rule)), places, states, saved
+        floats: list[Any] = [float(x) for x in rule]
+        common = Rule(*floats), places, states, saved
         grid, slots = (len(plan.starts) - 1,), int(host["first"][-1])
         _launch(gpu_knowledge.forward, grid, out, drive, w, *common, _tape(slots, out), out, dim, BLOCK)
         ctx.buffers = grid, slots, common
@@ -110,7 +111,7 @@ def trace(
     dim = len(w.state)
     start = before or blank(dim, w.state)
     rows, gain = (widen(x, dim, lanes=BLOCK) for x in (start.rows, start.gain))
-    out, rows, tags, gain = _Trace.apply(
+    out, rows, tags, gain = _Trace.apply(  # type: ignore[no-untyped-call]
         rule,
         plan,
         batch,
@@ -154,5 +155,5 @@ class _Scan(Function):
 
 
 def scan(decay: Tensor, inputs: Tensor, previous: Array) -> Tensor:
-    out: Tensor = _Scan.apply(decay, inputs, previous)
+    out: Tensor = _Scan.apply(decay, inputs, previous)  # type: ignore[no-untyped-call]
     return out
