@@ -118,9 +118,7 @@ def against_pykt(logs: Path, out: Path) -> None:
     utf8.write_text(log.read_text("latin-1"), "utf-8")
     mine = measure("lfekt", ours, utf8, out, 5, False)[-1]
     _, by_concept, both = measure("pyKT", pykt, utf8, out)
-    print(
-        f"\n{both / mine:.1f} times as fast; {by_concept / mine:.1f} without pyKT's files for question models."
-    )
+    print(f"\n{both / mine:.1f} times as fast; {by_concept / mine:.1f} without pyKT's question-level files.")
 
 
 def main() -> None:

@@ -16,7 +16,7 @@ from lfekt.errors import LfektError
 
 UNTAGGED = "untagged (data.drop_untagged)"
 MAX_CONCEPTS = 1_000_000
-MAX_CONCEPTS_OF_ANSWER = 64
+MAX_CONCEPTS_OF_ANSWER = 200
 MAX_HISTORY = 1_000_000
 
 _TIMES = pl.Enum(["start", "end", "timestamp", "answered"])
@@ -94,7 +94,7 @@ def _gathered(tables: list[Staged]) -> pl.DataFrame:
     while tables:
         table = tables.pop(0)
         layout = FORMATS[table.part.format]
-        about = {
+        about: dict[str, pl.Expr | bool] = {
             "part": pl.lit(len(frames) - 1, pl.UInt32),
             "named": layout.order_names_answer,
             "time_first": layout.time_first or "order" not in table.part.columns,

@@ -154,9 +154,11 @@ def _fields(records: pl.DataFrame, dialect: _Dialect) -> pl.DataFrame:
     )
     fits = ~pl.int_range(pl.len()).is_in(list(misfits))
     rows = pl.DataFrame(table).hstack(closed.filter(fits))
-    split = pl.any_horizontal(pl.col(wanted).str.contains("\n", literal=True))
+    cells = pl.col(wanted).str
+    holds_a_row = cells.count_matches(dialect.separator, literal=True) >= width - 1
+    split = pl.any_horizontal(cells.contains("\n", literal=True) & holds_a_row)
     rows = rows.with_columns(
-        text=pl.when(split).then(text), reason=pl.when(split).then(pl.lit("a line break"))
+        text=pl.when(split).then(text), reason=pl.when(split).then(pl.lit("a stray quote"))
     )
     broken = closed.filter(~fits).with_columns(reason=pl.Series(list(misfits.values()), dtype=pl.String))
     unclosed = strays.with_columns(reason=pl.lit("a quote is never closed"))

@@ -16,6 +16,7 @@ import polars as pl
 from lfekt.data import sources, staging
 from lfekt.data.combining import Log, combined
 from lfekt.data.parsing import parse
+from lfekt.data.raw import from_frame
 from lfekt.data.report import Report
 from lfekt.data.settings import DataSettings
 from lfekt.data.staging import Staged
@@ -31,7 +32,7 @@ def read_log(source: Any, settings: DataSettings = DEFAULTS) -> Log:
     """Read a file, a folder, a list of either, or a Polars or pandas frame."""
     if hasattr(source, "collect_schema") or hasattr(source, "iloc"):
         with sources.blaming("the frame"):
-            tables = [parse(sources.from_frame("frame", source, settings), settings)]
+            tables = [parse(from_frame("frame", source, settings), settings)]
     else:
         tables = [table for path in sources.log_files(_listed(source)) for table in _staged(path, settings)]
     return combined(tables, settings)

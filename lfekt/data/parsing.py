@@ -6,8 +6,8 @@ import polars as pl
 
 from lfekt.data import times, values
 from lfekt.data.formats import REQUIRED, STEPS, TRANSACTIONS, plain
+from lfekt.data.raw import Raw
 from lfekt.data.settings import DataSettings
-from lfekt.data.sources import Raw
 from lfekt.data.staging import Part, Staged
 from lfekt.errors import LfektError
 
@@ -61,7 +61,7 @@ class _Table:
         self.notes: dict[str, int] = {}
 
     def text(self, role: str) -> pl.Series:
-        marks = values.NULL_MARKS
+        marks: tuple[str, ...] = values.NULL_MARKS
         if role in ("student", "exercise", "step") and not self.format.numbered:
             marks = values.NULL_IDS
         cells = [values.cleaned(pl.col(str(place)), marks + self.format.nulls) for place in self.roles[role]]

@@ -1,27 +1,25 @@
-"""Files, folders, archives and frames, each as rows of text under the roles of its format."""
+"""Files, folders and archives, opened down to the tables in them."""
 
 import codecs
 import gzip
 import io
-import json
 import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import cache, partial
-from itertools import chain, islice
+from dataclasses import replace
+from functools import partial
+from itertools import chain
 from pathlib import Path, PurePath, PurePosixPath
-from typing import IO, Any, cast
+from typing import IO, cast
 
 import charset_normalizer
 import polars as pl
 
 from lfekt.data import delimited, formats, lines
-from lfekt.data.formats import Reading
+from lfekt.data.raw import Raw, from_frame, from_json_lines, from_lines
 from lfekt.data.settings import DataSettings
-from lfekt.data.values import JOINER
 from lfekt.errors import LfektError
 
 Opener = Callable[[], IO[bytes]]
@@ -41,20 +39,10 @@ SUFFIXES = {
     ".gz",
     ".zip",
 }
-MAX_WORKBOOK = 2 << 30  # bytes unpacked: a workbook is read whole
+MAX_RATIO = 300  # of unpacked to packed size
+MAX_WORKBOOK = 2e9  # bytes unpacked: a workbook is read whole
 ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252", "latin_1"]
-_ACCOUNTS = {name: pl.col(name) for name in ("line", "reason", "text")}
 _FAULTS = (OSError, EOFError, zlib.error, zipfile.BadZipFile, pl.exceptions.PolarsError, UnicodeError)
-
-
-@dataclass(frozen=True)
-class Raw:
-    """One table as its file has it."""
-
-    name: str
-    reading: Reading
-    rows: pl.LazyFrame  # `line`, `reason`, `text`, and each wanted column under its place in the header
-    separator: str = ""  # of fields; empty where numbers and times were stored as such
 
 
 def log_files(paths: Iterable[str | Path]) -> list[Path]:
@@ -100,56 +88,9 @@ def blaming(name: str) -> Iterator[None]:
 def from_file(path: Path, settings: DataSettings) -> Iterator[Raw]:
     """The file's table, or each table of an archive or a workbook."""
     with blaming(path.name):
-        yield from _unpack(path.name, partial(path.open, "rb"), settings, depth=0)
-
-
-def from_frame(name: str, frame: Any, settings: DataSettings) -> Raw:
-    """A Polars or pandas frame. Its `line` is the row's number, from 1."""
-    if not isinstance(frame, pl.DataFrame | pl.LazyFrame):
-        frame = _from_pandas(frame)
-    return _table(name, frame.lazy(), settings, {"line": pl.int_range(pl.len()) + 1})
-
-
-def _from_pandas(frame: Any) -> pl.DataFrame:
-    if any(frame.index.names):
-        frame = frame.reset_index(allow_duplicates=True)
-    columns = {}
-    for name, column in frame.items():
-        if column.dtype == object:  # may mix numbers, text and lists
-            column = column.map(_text, na_action="ignore").astype("string")
-        columns.setdefault(str(name), pl.from_pandas(column))
-    return pl.DataFrame(columns)
-
-
-def _table(name: str, frame: pl.LazyFrame, settings: DataSettings, accounts: dict[str, pl.Expr]) -> Raw:
-    schema = frame.collect_schema()
-    reading = formats.recognise(schema.names(), settings)
-    columns = {str(place): _as_text(pl.nth(place), schema.dtypes()[place]) for place in reading.wanted}
-    unbroken = dict.fromkeys(("reason", "text"), pl.lit(None, pl.String))
-    return Raw(name, reading, frame.select(**columns, **(unbroken | accounts)))
-
-
-def _as_text(column: pl.Expr, kind: pl.DataType) -> pl.Expr:
-    if isinstance(kind, pl.List | pl.Array):
-        members = column.cast(pl.List(kind.inner)).list.eval(
-            _as_text(pl.element(), cast(pl.DataType, kind.inner))
-        )
-        return members.list.join(JOINER) + JOINER
-    if isinstance(kind, pl.Datetime) and kind.time_zone:
-        return column.dt.convert_time_zone("UTC").dt.to_string("%Y-%m-%d %H:%M:%S%.fZ")
-    if isinstance(kind, pl.Duration):
-        return (column.dt.total_microseconds() / 1e6).cast(pl.String)
-    if kind.is_float():
-        return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
-    return column.cast(pl.String)
-
-
-def _text(value: Any) -> str | None:
-    if value is None or isinstance(value, str):
-        return value
-    if isinstance(value, Iterable):
-        return "".join(f"{_text(member) or ''}{JOINER}" for member in value)
-    return str(value).removesuffix(".0")
+        gigabytes = min(settings.max_unpacked_gb, max(0.1, MAX_RATIO * path.stat().st_size / 1e9))
+        bounded = replace(settings, max_unpacked_gb=gigabytes)
+        yield from _unpack(path.name, lambda: path.open("rb"), bounded, depth=0)
 
 
 def _unpack(name: str, opener: Opener, settings: DataSettings, depth: int) -> Iterator[Raw]:
@@ -180,9 +121,10 @@ def _gunzipped(stream: IO[bytes]) -> IO[bytes]:
 def _archive(name: str, stream: IO[bytes], settings: DataSettings, depth: int) -> Iterator[Raw]:
     with zipfile.ZipFile(stream) as archive:
         workbook = "xl/workbook.xml" in archive.namelist()
-        limit = MAX_WORKBOOK if workbook else settings.max_unpacked_gb * 1e9
-        if sum(member.file_size for member in archive.infolist()) > limit:
-            raise LfektError(f"unpacks to more than {limit / 1e9:.3g} GB")
+        size = sum(member.file_size for member in archive.infolist())
+        _check_size(size, settings)
+        if workbook and size > MAX_WORKBOOK:
+            raise LfektError(f"a workbook may unpack to {MAX_WORKBOOK / 1e9:g} GB; save it as CSV")
         if workbook:
             stream.seek(0)
             yield from _sheets(name, stream.read(), settings)
@@ -217,10 +159,17 @@ def _sheets(name: str, data: bytes, settings: DataSettings) -> Iterator[Raw]:
         raise refusals[0]
 
 
+def _check_size(size: int, settings: DataSettings) -> None:
+    if size > settings.max_unpacked_gb * 1e9:
+        raise LfektError(
+            f"holds more than {settings.max_unpacked_gb:.3g} GB; "
+            f"the limits are data.max_unpacked_gb and {MAX_RATIO} times the packed size"
+        )
+
+
 def _bytes(stream: IO[bytes], settings: DataSettings) -> Iterator[bytes]:
     while block := stream.read(BLOCK):
-        if stream.tell() > settings.max_unpacked_gb * 1e9:
-            raise LfektError(f"holds more than {settings.max_unpacked_gb:g} GB (data.max_unpacked_gb)")
+        _check_size(stream.tell(), settings)
         yield block
 
 
@@ -257,40 +206,11 @@ def _from_text(name: str, blocks: Iterator[str], settings: DataSettings) -> Raw:
     blocks = chain([first], blocks)
     if re.match(r"\s*\[\s*\{", first):
         raise LfektError("is one JSON array; save it as JSON Lines, one object to a line")
-    if (
-        re.search(r'^\s*\{\s*".*\}\s*$', "\n".join(first.split("\n", 3)[:3]), re.MULTILINE)
-        and "," not in first.partition("{")[0]
-    ):
-        return _from_json_lines(name, blocks, settings)
+    if re.match(r'(?:[^,;\t\n]*\n){0,3}\s*\{\s*"', first):
+        return from_json_lines(name, blocks, settings)
     sizes = {layout: size for size, layout in formats.LINE_FORMATS.items()}
     size = sizes.get(formats.named(settings.format).name) if settings.format else lines.detect(first)
     if size:
-        layout = replace(settings, format=formats.LINE_FORMATS[size])
-        return _table(name, lines.read(blocks, size).lazy(), layout, _ACCOUNTS)
+        return from_lines(name, blocks, size, settings)
     reading, separator, rows = delimited.read(blocks, settings)
     return Raw(name, reading, rows, separator)
-
-
-def _from_json_lines(name: str, blocks: Iterator[str], settings: DataSettings) -> Raw:
-    decoder = json.JSONDecoder(parse_int=str, parse_float=str)  # ids and times keep every digit
-    wanted = cache(lambda key: formats.familiar([key], settings) or formats.plain(key).startswith("kc"))
-    keys: dict[str, None] = {}
-    frames = []
-    numbered = ((number, line) for number, line in lines.numbered(blocks) if line.strip())
-    while batch := list(islice(numbered, 20_000)):
-        rows = []
-        for number, line in batch:
-            try:
-                record = decoder.decode(line)
-                row = {key: _text(value) for key, value in record.items() if wanted(key)}
-                keys.update(record if len(keys) < 100 else row)
-            except (ValueError, AttributeError, RecursionError):
-                row = {"\0reason": "not a JSON object", "\0text": line}
-            rows.append(row | {"\0line": str(number)})
-        frames.append(pl.DataFrame(rows, dict.fromkeys([*keys, "\0line", "\0reason", "\0text"], pl.String)))
-    table = pl.concat(frames, how="diagonal")
-    raw = _table(name, table.select(*keys).lazy(), settings, {})
-    accounts = table.select(pl.col(f"\0{column}").alias(column) for column in _ACCOUNTS).cast(
-        {"line": pl.Int64}
-    )
-    return replace(raw, rows=raw.rows.with_columns(accounts))

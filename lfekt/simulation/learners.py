@@ -125,4 +125,4 @@ def _practise(rng: np.random.Generator, course: _Course, lengths: Integers, half
 
 
 def _sigmoid(x: Floats) -> Floats:
-    return 1 / (1 + np.exp(-x))
+    return np.asarray(1 / (1 + np.exp(-x)))

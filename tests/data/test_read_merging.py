@@ -1,0 +1,137 @@
+"""A duplicate is one answer, a second try is two, and no time or count comes from later on."""
+
+import random
+
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from polars.testing import assert_frame_equal
+
+from lfekt.data.ingest import combine, read_log, stage
+from lfekt.data.settings import DataSettings
+from lfekt.simulation import layouts
+from lfekt.simulation.learners import simulate
+
+# So few exercises that real second tries are common.
+TABLE = simulate(6, answers=30, exercises=8, concepts=4, multi_concept=0.6).drop("true_p", "true_skill")
+BY_CONCEPT = TABLE.explode("concepts", empty_as_null=True)
+END = pl.col("start") + pl.duration(seconds="answer_time")
+KEYED = ["own", "assist2009", "assist2009-first", "assist2017", "statics2011", "datashop-transactions"]
+
+
+@settings(max_examples=12)
+@given(name=st.sampled_from(KEYED), seed=st.integers(0, 99))
+def test_overlapping_shuffled_instalments_give_the_whole_table(name, seed, tmp_path_factory):
+    folder, draw = tmp_path_factory.mktemp("instalments"), random.Random(seed)
+    layouts.write(TABLE, name, folder / "whole.csv")
+    header, *rows = (folder / "whole.csv").read_bytes().splitlines(keepends=True)
+    draw.shuffle(rows)
+    for at, piece in enumerate([rows[:1], rows[1:90], rows[60:], rows[1:90]]):
+        (folder / f"{at}.csv").write_bytes(b"".join([header, *draw.sample(piece, len(piece))]))
+        stage(folder / f"{at}.csv", folder / f"{at}.staged")
+    report = combine(draw.sample(sorted(folder.glob("*.staged")), 4), folder / "table.parquet")
+    assert_frame_equal(pl.read_parquet(folder / "table.parquet"), read_log(folder / "whole.csv").table)
+    assert (report.rows_in, report.set_aside) == (len(rows) + 30 + 89, 0)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        BY_CONCEPT.sample(fraction=1, shuffle=True, seed=0),
+        BY_CONCEPT.drop("order"),
+        BY_CONCEPT.drop("start"),
+        BY_CONCEPT.drop("start", "order"),
+        BY_CONCEPT.drop("start", "order", "answer_time", "hints"),
+        BY_CONCEPT.with_columns(order=pl.int_range(pl.len())),
+        BY_CONCEPT.drop("start", "answer_time").with_columns(order=pl.int_range(pl.len())),
+        pl.concat([TABLE, TABLE[::3]]).drop("order"),
+        pl.concat([TABLE, TABLE[::3]]).drop("start"),
+        TABLE.drop("order", "answer_time").with_columns(pl.col("start").dt.date()),
+    ],
+)
+def test_rows_become_the_answers_that_were_given(rows):
+    columns = ["student", "order", "exercise", "concepts", "correct"]
+    assert_frame_equal(read_log(rows).table.select(columns), TABLE.select(columns))
+
+
+def test_exports_with_no_order_overlap_by_their_content(read):
+    rows = TABLE.sort("start").select("student", "exercise", "correct")
+    whole = read(rows.write_csv()).table
+    for pieces in ([rows, rows], [rows[:80], rows], [rows[:80], rows[70:]], [rows[:80], rows[80:]]):
+        assert_frame_equal(read(*(piece.write_csv() for piece in pieces)).table, whole)
+
+
+def test_an_order_that_starts_again_in_each_export(read):
+    rows = TABLE.sort("start").select("student", "exercise", "correct", "start")
+    anew = pl.int_range(pl.len()).over("student").alias("order")
+    log = read(*(piece.with_columns(anew).write_csv() for piece in (rows[:100], rows[60:])))
+    assert_frame_equal(log.table.select(rows.columns), TABLE.select(rows.columns))
+
+
+def test_students_without_ids_are_kept_apart_across_files(read):
+    first, second = "2\n5,6\n0,1\n1\n5\n1", "3\n5,6,7\n0,1,1\n1\n5\n1"
+    assert read(first, second, first).table["student"].to_list() == list("1123334")
+
+
+def test_two_outcomes_for_one_answer(read):
+    log = read("order_id,user_id,problem_id,correct\n1,1,5,1\n2,1,6,1\n1,1,5,0")
+    assert log.table["correct"].to_list() == [0, 1]
+    assert log.set_aside["line"].to_list() == [2]
+
+
+def test_a_row_without_a_time_stays_only_among_rows_in_order(read):
+    log = read("""student,exercise,correct,start
+        a,1,1,2024-01-01
+        a,2,1,
+        a,3,1,2024-01-03
+        b,3,1,2024-01-03
+        b,2,1,
+        b,1,1,2024-01-01""")
+    assert log.table["exercise"].to_list() == list("12313")
+    assert log.set_aside["line"].to_list() == [6]
+
+
+@pytest.mark.parametrize("stamp", [pl.col("start"), END])
+def test_a_bare_timestamp_is_told_by_its_gaps(stamp):
+    log = read_log(TABLE.with_columns(timestamp=stamp).drop("start", "order"))
+    assert_frame_equal(log.table, TABLE)
+    assert log.report.start_is_certain
+
+
+def test_without_answer_times_a_start_does_not_follow_the_answers_own_end():
+    rows = TABLE.with_columns(submitted_at=END).drop("start", "answer_time")
+    last = pl.col("order") == pl.col("order").max().over("student")
+    slower = rows.with_columns(pl.col("submitted_at") + pl.duration(seconds=last * 3))
+    assert_frame_equal(read_log(slower).table, read_log(rows).table)
+    bare = rows.rename({"submitted_at": "timestamp"})
+    assert not read_log(bare).report.start_is_certain
+    told = read_log(bare, DataSettings(columns={"end": "timestamp"}))
+    assert_frame_equal(told.table, read_log(rows).table)
+
+
+def test_a_return_to_a_step_is_kept_from_the_steps_between(read):
+    times = "Step Start Time,First Transaction Time,Step End Time,Step Duration (sec)"
+    log = read(f"""Anon Student Id,Problem Name,Step Name,First Attempt,Hints,{times}
+        s,p,a,incorrect,3,2011/9/21 17:00,2011/9/21 17:01,2011/9/23 9:00,500
+        s,p,b,correct,0,2011/9/21 17:01,2011/9/21 17:02,2011/9/21 17:02,55
+        s,p,c,hint,1,2011/9/21 17:02,2011/9/21 17:03,2011/9/21 17:04,130
+        s,p,d,correct,0,.,2011/9/24 10:00,2011/9/24 10:00,.""")
+    assert log.table.select("answer_time", "hints").rows() == [(60, 0), (55, 0), (130, 4), (None, 0)]
+    assert log.table["start"][3] is None
+
+
+def test_transactions_roll_up_without_attempt_numbers(read):
+    log = read("""Anon Student Id,Time,Time Zone,Duration (sec),Problem Name,Step Name,Outcome,KC (M),KC (M)
+        s,2020-01-01 10:00:00,US/Eastern,.,p,,,,
+        s,2020-01-01 10:00:10,US/Eastern,10,p,a,HINT,x,y
+        s,2020-01-01 10:00:15,US/Eastern,5,p,a,CORRECT,x,y
+        s,2020-01-01 10:00:22,US/Eastern,7,p,b,CORRECT,y,
+        s,2020-01-01 10:00:30,US/Eastern,8,p,a,HINT,x,y""")
+    assert log.table.select(
+        "exercise", "concepts", "correct", "hints", pl.col("start").dt.to_string("%T")
+    ).rows() == [
+        ("p / a", ["x", "y"], 0, 1, "15:00:00"),
+        ("p / b", ["y"], 1, 1, "15:00:15"),
+    ]
+    assert (log.report.merged, log.report.reasons) == (2, {"not an answer": 1})
