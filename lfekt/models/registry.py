@@ -25,7 +25,7 @@ from lfekt.recipe import ModelSettings, TrainSettings
 
 
 def _lfekt(**changes: Any) -> Spec:
-    return Spec(Lfekt, LfektConfig(**changes), Recipe())
+    return Spec(Lfekt, LfektConfig(**changes), Recipe(learning_rate=6e-3, weight_decay=0.1))
 
 
 WHOLE = 100_000  # a window for models whose cost does not grow with it
