@@ -23,7 +23,7 @@ from lfekt.simulation import layouts
 from lfekt.simulation.learners import simulate
 from lfekt.workspace import Workspace
 
-AWKWARD = {"1": "<b>x</b>", "2": "=1+1", "3": "</script><i>y"}
+AWKWARD = {"1": "<b>x</b>", "2": "=1+1", "3": "</script><i>y", "5": "1.10"}
 TRAIN = {"window": 12, "max_epochs": 3}
 
 
@@ -118,7 +118,7 @@ def test_the_report_holds_the_mastery_table(folder, page):
     text = page.read_text()
     figures = json.loads(re.search(r'id="figures">(.*?)</script>', text)[1])
     shown = {
-        (student["name"], figures["concepts"][int(place)]["name"]): tuple(cell)
+        (student["name"], figures["concepts"][int(place)]["name"].removeprefix("Concept ")): tuple(cell)
         for student in figures["students"]
         for place, cell in student["concepts"].items()
     }
@@ -186,6 +186,8 @@ def test_the_served_model_scores_candidates(folder, served):
         later[reply[1]["mastery"][0]["concept"]].mastery
     )
     assert served({"dataframe_records": rows[2:]}) == reply[2:]
+    with pytest.raises(Exception, match="arrived as a number"):
+        served("student,exercise,correct,concepts\n7,1004,1,1.10\n", "text/csv")
     with pytest.raises(Exception, match="Row 1: correct must be 0 or 1"):
         served({"dataframe_records": [rows[1] | {"correct": 5}]})
 

@@ -1,6 +1,8 @@
 "use strict";
 // Names come from the user's log, so they only ever enter the page as text nodes or attribute values.
-const STUDENTS_A_PAGE = 48, CONCEPTS_A_TABLE = 24, MOST_CELLS = 250000;
+const STUDENTS_A_PAGE = 48, CONCEPTS_A_TABLE = 24, MOST_CELLS = 50000, CELLS_A_CARD = 60;
+const DATE = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeZone: "UTC" });
+const NUMBER = new Intl.NumberFormat("en");
 const byId = (id) => document.getElementById(id);
 const figures = JSON.parse(byId("figures").textContent);
 figures.concepts.forEach((concept, place) => { concept.place = place; });
@@ -15,7 +17,7 @@ function filled(node, attributes, children) {
 const html = (tag, attributes, ...children) => filled(document.createElement(tag), attributes, children);
 const svg = (tag, attributes, ...children) =>
   filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
-const plural = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+const plural = (count, noun) => `${NUMBER.format(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 function cell(percent, enough, title) {
   if (percent === null) return html("td", {});
@@ -44,24 +46,23 @@ function heatTable(students, concepts) {
 }
 
 function chart(student) {
-  const along = student.times ?? student.counts, [first, last] = [along[0], along.at(-1)];
+  // Points lie evenly by answers: on a calendar, a whole sitting would fall on one spot.
+  const [first, last] = student.period ?? [1, student.answers], steps = student.curves[0].length - 1;
   const [left, right] = [30, 236];
-  const x = (value) => (last === first ? right : left + (right - left) * (value - first) / (last - first));
+  const x = (step) => (steps ? left + (right - left) * step / steps : right);
   const y = (percent) => 126 - percent * 1.2;
   const edges = [0, ...figures.levels, 100];
   const bands = ["#f2a077", "#fbeab4", "#92c1e3"].map((fill, level) => svg("rect", {
     x: left, width: right - left, y: y(edges[level + 1]), height: y(edges[level]) - y(edges[level + 1]), fill, opacity: 0.25,
   }));
   const scale = edges.map((edge) => svg("text", { x: left - 3, y: y(edge) + 3, "text-anchor": "end" }, `${edge}%`));
-  const style = last - first < 864e5 ? { dateStyle: "short", timeStyle: "short" } : { dateStyle: "medium" };
-  const label = (value) =>
-    (student.times ? new Date(value).toLocaleString(undefined, { ...style, timeZone: "UTC" }) : `answer ${value}`);
+  const label = (value) => (student.period ? DATE.format(value) : `answer ${value}`);
   const lines = student.curves.map((curve, nth) => svg("g", { class: `curve${nth}` },
-    svg("polyline", { class: `curve${nth}`, points: curve.map((percent, at) => `${x(along[at])},${y(percent)}`).join(" ") }),
+    svg("polyline", { class: `curve${nth}`, points: curve.map((percent, at) => `${x(at)},${y(percent)}`).join(" ") }),
     svg("circle", { cx: right, cy: y(curve.at(-1)), r: 2.2 })));
   return svg("svg", { viewBox: "0 0 240 142", role: "img", "aria-label": `Mastery of ${student.name} over time` },
     ...bands, ...scale, ...lines.reverse(),
-    svg("text", { x: left, y: 139 }, last === first ? "" : label(first)),
+    svg("text", { x: left, y: 139 }, steps ? label(first) : ""),
     svg("text", { x: right, y: 139, "text-anchor": "end" }, label(last)));
 }
 
@@ -87,7 +88,7 @@ function matching(items, box) {
 
 function paged(items, id, size) {
   const first = page[id] * size, shown = items.slice(first, first + size), [back, text, on] = byId(id).children;
-  const count = items.length.toLocaleString("en");
+  const count = NUMBER.format(items.length);
   text.textContent = shown.length < items.length ? `${first + 1} to ${first + shown.length} of ${count} ${id}`
     : plural(items.length, id.slice(0, -1));
   back.hidden = on.hidden = shown.length === items.length;
@@ -102,7 +103,7 @@ function draw() {
   const score = (student) => (concepts.length === 1 ? student.concepts[concepts[0].place]?.[0] : student.average) ?? null;
   if (sign) students.sort((a, b) => (score(a) === null) - (score(b) === null) || sign * (score(a) - score(b)));
   const fits = students.length <= STUDENTS_A_PAGE && concepts.length <= CONCEPTS_A_TABLE;
-  byId("paging").hidden = fits || students.length * concepts.length > MOST_CELLS;
+  byId("paging").hidden = fits || students.length * (concepts.length + CELLS_A_CARD) > MOST_CELLS;
   const everything = byId("everything").checked && !byId("paging").hidden;
   students = paged(students, "students", everything ? students.length : STUDENTS_A_PAGE);
   concepts = paged(concepts, "concepts", everything ? concepts.length : CONCEPTS_A_TABLE);

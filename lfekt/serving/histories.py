@@ -51,7 +51,17 @@ def _row(core: Core, sent: Mapping[str, Any]) -> tuple[Any, ...]:
     )
 
 
+def _check_spelling(core: Core, sent: list[Mapping[str, Any]]) -> None:
+    """MLflow reads a CSV column of digits as numbers, which would turn the concept 1.10 into 1.1."""
+    numbers = {each["concepts"] for each in sent if isinstance(each.get("concepts"), int | float)}
+    known = pl.Series(core.encoder.concepts if numbers else [], dtype=pl.String)
+    for concept, number in zip(known, known.cast(pl.Float64, strict=False), strict=True):
+        if number in numbers and concept != values.name(number, "concept"):
+            raise LfektError(f"The concept {concept} arrived as a number: send JSON, with concepts as text.")
+
+
 def _read(core: Core, sent: list[Mapping[str, Any]]) -> pl.DataFrame:
+    _check_spelling(core, sent)
     rows = []
     for number, each in enumerate(sent, 1):
         try:

@@ -58,6 +58,8 @@ def pip_requirements() -> list[str]:
 class TracingModel(PythonModel):
     def load_context(self, context: Any) -> None:
         self.core = lfekt.Tracer.load(context.artifacts["bundle"]).core
+        # Compile the kernels for whole histories now, and not during the first request.
+        self.predict(context, pd.DataFrame({"student": ["a"] * 100, "exercise": "b", "correct": 1}))
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         from lfekt.serving.histories import reply

@@ -37,8 +37,7 @@ class Student(NamedTuple):
     average: int | None  # percent, as are the values of the curves
     review: list[str]  # the weakest concepts that are not yet secure
     exercise: tuple[str, int] | None  # one on the first of those, and its chance
-    counts: list[int]  # answers given at each point of the curves
-    times: list[int] | None  # milliseconds
+    period: tuple[int, int] | None  # of the curves, in milliseconds since 1970
     curves: list[list[int]]  # the average, then each concept to review
 
 
@@ -90,22 +89,18 @@ def _student(
         best = int(np.abs(chances - GOOD_CHANCE).argmin())
         exercise = candidates[best], _percent(chances[best])
 
-    counts, times = [state.answers for state in states], [state.history.start for state in states]
-    points = [core.mastery(state, list(counted), None) for state in states[:-1]]
-    if at is not None:
-        points.append(core.mastery(last, list(counted), None))
-        counts, times = [*counts, last.answers], [*times, at]
-    points.append(counted)
+    # With a date, the curves take one more step, from the last answer to that date.
+    earlier = states[:-1] if at is None else states
+    points = [*(core.mastery(state, list(counted), None) for state in earlier), counted]
     curves = [
         [_percent(fmean(point[concept].mastery for concept in group)) for point in points]
         for group in (list(counted), *([concept] for concept in review))
         if group
     ]
-    known = [time // 1000 for time in times if time is not None]
-    dated = len(known) == len(times) and known == sorted(known) and known[0] < known[-1]
-    average = curves[0][-1] if curves else None
+    first, end = states[0].history.start, at or last.history.start
+    period = (first // 1000, end // 1000) if first and end else None
     return Student(
-        name, last.answers, concepts, average, review, exercise, counts, known if dated else None, curves
+        name, last.answers, concepts, curves[0][-1] if curves else None, review, exercise, period, curves
     )
 
 
@@ -132,6 +127,7 @@ def _concepts(students: list[Student], names: dict[str, str]) -> list[Concept]:
         levels = np.bincount(np.searchsorted(LEVELS, percents, "right"), minlength=3).tolist()
         weakest = [name for name, _ in ranked[: min(levels[0], NAMED)]]
         name = names.get(concept, first.name)
+        name = f"Concept {name}" if name.isdigit() else name
         found.append(
             Concept(concept, name, len(by_student), round(fmean(percents)), levels, weakest, first.enough)
         )
