@@ -59,6 +59,12 @@ def ours(log: Path, out: Path, folds: int, validated: bool) -> Iterator[str]:
 
 def pykt(log: Path, out: Path) -> Iterator[str]:
     """The three calls of pyKT's `examples/data_preprocess.py`, with its defaults."""
+    import pandas
+
+    # pyKT is written for pandas 1, which held text as objects and gave bare keys for a list of one column.
+    pandas.set_option("future.infer_string", False)
+    groupby = pandas.DataFrame.groupby
+    pandas.DataFrame.groupby = lambda frame, by, **options: groupby(frame, by[0], **options)
     lines, config = str(out / "data.txt"), out / "config.json"
     config.write_text("")
     for module, function, arguments in (

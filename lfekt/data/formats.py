@@ -169,6 +169,7 @@ def recognise(header: Sequence[str], settings: DataSettings) -> Reading:
     taken = {place for places in chosen.values() for place in places}
     free = ["" if place in taken else name for place, name in enumerate(names)]
     places = {role: _find(free, known) for role, known in layout.columns.items()}
+    places["exercise"] = places["exercise"] or _find(names, layout.columns["exercise"])  # as its own concept
     if layout.name in (STEPS, TRANSACTIONS):
         places["concepts"] = _concept_model(header)
     for rivals in (("answer_time", "answer_ms"), ("start", "timestamp"), ("end", "timestamp")):

@@ -39,6 +39,8 @@ def stop_if_broken(broken: pl.DataFrame, rows: int, settings: DataSettings) -> N
         first = broken.filter(reason=broken["reason"].mode().sort()[0]).row(0, named=True)
         where = f"line {first['line']}" + (f" of {first['file']}" if "file" in first else "")
         example = f": {first['text'].strip()[:60]!r}" if first["text"] else ""
+        if first["reason"].startswith("unreadable"):
+            example += " (data.columns chooses the columns that are read)"
         raise LfektError(
             f"{len(broken):,} of {rows:,} rows cannot be used, more than data.max_set_aside allows "
             f"({settings.max_set_aside:g}); such as {where}, {first['reason']}{example}"
@@ -59,6 +61,10 @@ class _Table:
         self.columns = {"line": line}
         self.faults = [raw.rows.select("line", "reason", "text").drop_nulls("reason").collect()]
         self.notes: dict[str, int] = {}
+        if raw.assumed_western:
+            self.notes["not UTF-8, so read as Windows-1252; data.encoding names another code page"] = len(
+                line
+            )
 
     def text(self, role: str) -> pl.Series:
         marks: tuple[str, ...] = values.NULL_MARKS
@@ -67,7 +73,9 @@ class _Table:
         cells = [values.cleaned(pl.col(str(place)), marks + self.format.nulls) for place in self.roles[role]]
         if len(cells) > 1:
             cells = [pl.concat_str(cells, separator=values.JOINER, ignore_nulls=True)]
-        return self.raw.rows.select(cells).collect().to_series().alias(self.raw.reading.column(role))
+        return (
+            self.raw.rows.select(cells).collect().to_series().alias(self.raw.reading.column(role).lstrip("^"))
+        )
 
     def refuse(self, where: pl.Series, reason: str, text: pl.Series) -> None:
         where = where.fill_null(False) & self.sound
@@ -166,12 +174,21 @@ class _Table:
             del self.roles[role]
         elif "rank" not in self.columns:
             self.notes[f"{name} is no date, and gives only the order"] = len(self.sound)
-            counter = self.read(role, lambda text: values.seconds(self.numbers(text, whole=False)))
-            self.columns["rank"] = (counter * 1000).cast(pl.Int64, strict=False)
+            self.columns["rank"] = self.read(role, self.thousandths)
+
+    def thousandths(self, text: pl.Series) -> pl.Series:
+        return (values.seconds(self.numbers(text, whole=False)) * 1000).cast(pl.Int64, strict=False)
+
+    def ranks(self, text: pl.Series) -> pl.Series:
+        """An order is whole numbers, unless it is mostly times or fractions."""
+        whole = self.integers(text)
+        if whole.count() * 2 >= text.count():
+            return whole
+        return self.thousandths(text) if times.is_counter(text) else self.moments(text).dt.epoch("us")
 
     def read_keys(self) -> None:
         if "order" in self.roles:
-            self.columns["rank"] = self.read("order", self.integers)
+            self.columns["rank"] = self.read("order", self.ranks)
         elif "row" in self.roles and "rank" not in self.columns:
             names = self.text("row")
             if (rank := values.integers(names)).count() == names.count():

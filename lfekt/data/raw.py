@@ -25,6 +25,7 @@ class Raw:
     reading: Reading
     rows: pl.LazyFrame  # `line`, `reason`, `text`, and each wanted column under its place in the header
     separator: str = ""  # of fields; empty where numbers and times were stored as such
+    assumed_western: bool = False  # its bytes are not Unicode, and no setting names their code page
 
 
 def from_frame(name: str, frame: Any, settings: DataSettings) -> Raw:
@@ -71,6 +72,8 @@ def _as_text(column: pl.Expr, kind: pl.DataType) -> pl.Expr:
 def _text(value: Any) -> str | None:
     if value is None or isinstance(value, str):
         return value
+    if isinstance(value, dict):
+        return json.dumps(value, default=str)
     if isinstance(value, Iterable):
         return "".join(f"{_text(member) or ''}{JOINER}" for member in value)
     return str(value).removesuffix(".0")

@@ -41,7 +41,7 @@ SUFFIXES = {
 }
 MAX_RATIO = 300  # of unpacked to packed size
 MAX_WORKBOOK = 2e9  # bytes unpacked: a workbook is read whole
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252", "latin_1"]
+NARROW, WIDE = ["utf_8", "cp1252", "latin_1"], ["utf_32", "utf_16", "utf_16_le"]  # best first
 _FAULTS = (OSError, EOFError, zlib.error, zipfile.BadZipFile, pl.exceptions.PolarsError, UnicodeError)
 
 
@@ -110,7 +110,9 @@ def _unpack(name: str, opener: Opener, settings: DataSettings, depth: int) -> It
         elif magic == b"\xd0\xcf\x11\xe0":
             raise LfektError("an old or locked Excel workbook; save it as xlsx or CSV")
         else:
-            yield _from_text(name, _decoded(stream, settings), settings)
+            encoding = settings.encoding or _encoding(stream, settings)
+            raw = _from_text(name, _decoded(stream, encoding, settings), settings)
+            yield replace(raw, assumed_western=not settings.encoding and encoding in NARROW[1:])
 
 
 def _gunzipped(stream: IO[bytes]) -> IO[bytes]:
@@ -173,24 +175,26 @@ def _bytes(stream: IO[bytes], settings: DataSettings) -> Iterator[bytes]:
         yield block
 
 
-def _decoded(stream: IO[bytes], settings: DataSettings) -> Iterator[str]:
+def _encoding(stream: IO[bytes], settings: DataSettings) -> str:
+    """Single-byte code pages cannot be told apart in a column of names, so only the Western one is tried."""
+    # Plain ASCII says nothing of the encoding, and a file can open with gigabytes of it.
+    telling = next((block for block in _bytes(stream, settings) if not block.isascii() or 0 in block), b"")
+    stream.seek(0)
+    sample = telling.rstrip(bytes(range(128, 256))) if len(telling) == BLOCK else telling  # no cut character
+    known = WIDE if sample[:16].count(0) > 2 or sample.startswith((b"\xff\xfe", b"\xfe\xff")) else NARROW
+    matches = charset_normalizer.from_bytes(sample, cp_isolation=known, threshold=1e9)
+    return min(
+        (name for match in matches for name in match.could_be_from_charset), key=known.index, default="utf_8"
+    )
+
+
+def _decoded(stream: IO[bytes], encoding: str, settings: DataSettings) -> Iterator[str]:
     """Blocks of text, with every line ending as a newline."""
-    encoding = settings.encoding
-    if encoding is None:
-        # Plain ASCII says nothing of the encoding, and a file can open with gigabytes of it.
-        telling = next(
-            (block for block in _bytes(stream, settings) if not block.isascii() or 0 in block), b""
-        )
-        sample = (
-            telling.rstrip(bytes(range(128, 256))) if len(telling) == BLOCK else telling
-        )  # no cut character
-        match = charset_normalizer.from_bytes(sample, cp_isolation=ENCODINGS, threshold=1e9).best()
-        encoding = match.encoding if match else "utf_8"
-        stream.seek(0)
     try:
-        decoder = codecs.getincrementaldecoder(encoding)("backslashreplace")  # which never makes two ids one
+        "".encode(encoding)
     except LookupError:
         raise LfektError(f"unknown data.encoding {encoding!r}") from None
+    decoder = codecs.getincrementaldecoder(encoding)("backslashreplace")  # which never makes two ids one
     newlines = io.IncrementalNewlineDecoder(decoder, translate=True)
     for block in _bytes(stream, settings):
         yield newlines.decode(block).replace("\ufeff", "")

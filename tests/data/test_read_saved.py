@@ -55,6 +55,23 @@ def test_encodings(encoding, read):
     assert read(LOG, encoding=encoding).table.rows() == ROWS
 
 
+@given(name=st.text("aZé½€’°ßÃ©", min_size=1, max_size=6), encoding=st.sampled_from(["utf-8", "utf-16"]))
+def test_unicode_is_never_taken_for_a_code_page(name, encoding, tmp_path_factory):
+    path = tmp_path_factory.mktemp("unicode") / "log.csv"
+    path.write_text(f"student,exercise,correct\n{name},1,1\n", encoding)
+    assert read_log(path).table["student"].item() == name
+
+
+def test_another_code_page_is_pointed_out(read):
+    text = "student,exercise,correct\nИван,1,1"
+    assert "data.encoding" in read(text, encoding="cp1251").report.notes[0]
+
+
+def test_an_order_may_be_written_as_dates(read):
+    log = read("student,exercise,correct,order\na,late,1,2024-01-02\na,early,1,2024-01-01")
+    assert log.table["exercise"].to_list() == ["early", "late"]
+
+
 def test_the_first_accent_may_come_late(read, monkeypatch):
     monkeypatch.setattr("lfekt.data.sources.BLOCK", 200)
     text = "student,exercise,correct\n" + "a,1,1\n" * 100 + "René,1,1\nRenè,1,0"
