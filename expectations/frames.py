@@ -1,4 +1,4 @@
-"""What each suite looks at. A batch cannot see its neighbours or a total, so Polars works those out."""
+"""What the suites see. A rule sees one value, so Polars works out what needs a neighbour or a total."""
 
 from dataclasses import dataclass, field
 from pathlib import Path

@@ -1,7 +1,6 @@
-"""Runs the suites. Great Expectations takes pandas frames, so rows go to it in batches."""
+"""Runs the suites. Great Expectations takes pandas, so Polars hands it batches of distinct values."""
 
 import json
-from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from importlib import resources
 from pathlib import Path
@@ -16,6 +15,7 @@ from lfekt.files import whole
 BATCH_ROWS = 500_000
 EXAMPLES = 5
 _IDS = ("student", "order", "exercise")
+_ROWS = "rows with these values"
 
 
 class ValidationFailed(LfektError):
@@ -24,7 +24,7 @@ class ValidationFailed(LfektError):
 
 @dataclass
 class Rule:
-    """One expectation, and how it fared over all batches."""
+    """One expectation, and how it fared."""
 
     description: str
     expectation: str
@@ -73,41 +73,50 @@ class Validation:
 
 
 def validate(subject: Subject, title: str) -> Validation:
-    batches = subject.rows.collect_batches(chunk_size=BATCH_ROWS)
-    rules = _run(subject.name, batches, subject.parameters)
-    return Validation(title, rules + _run(f"{subject.name}_summary", [subject.summary.collect()], {}))
+    rules = _run(subject.name, subject.rows, subject.parameters)
+    return Validation(title, rules + _run(f"{subject.name}_summary", subject.summary.collect().lazy(), {}))
 
 
-def _run(name: str, batches: Iterable[pl.DataFrame], parameters: dict[str, int]) -> list[Rule]:
+def _run(name: str, rows: pl.LazyFrame, parameters: dict[str, int]) -> list[Rule]:
     import great_expectations as gx
     from great_expectations.data_context.types.base import ProgressBarsConfig
 
     declared = json.loads((resources.files("lfekt.expectations") / f"{name}.json").read_text())
-    rules = {entry["description"]: _rule(entry) for entry in declared["expectations"]}
     context = gx.get_context(mode="ephemeral")
     context.variables.progress_bars = ProgressBarsConfig(globally=False)
     source = context.data_sources.add_pandas(name).add_dataframe_asset(name)
     frames = source.add_batch_definition_whole_dataframe(name)
-    suite = gx.ExpectationSuite(**declared)
-    detail = {"result_format": "SUMMARY", "partial_unexpected_count": EXAMPLES}
 
-    for rows in batches:
-        batch = frames.get_batch({"dataframe": rows.to_pandas()})
-        for outcome in batch.validate(suite, expectation_parameters=parameters, result_format=detail).results:
-            assert outcome.expectation_config is not None
-            rule, found = rules[outcome.expectation_config.description], outcome.result
+    rules = [_rule(entry) for entry in declared["expectations"]]
+    # Each value is judged once, and stands for all the rows that hold it.
+    tallies = pl.collect_all([rows.group_by(rule.columns).len(_ROWS) for rule in rules])
+    for rule, expectation, tally in zip(
+        rules, gx.ExpectationSuite(**declared).expectations, tallies, strict=True
+    ):
+        wrong = []
+        for values in tally.iter_slices(BATCH_ROWS):
+            batch = frames.get_batch({"dataframe": values.drop(_ROWS).to_pandas()})
+            found = batch.validate(
+                expectation, expectation_parameters=parameters, result_format="COMPLETE"
+            ).result
             if "unexpected_count" not in found:
-                absent = [column for column in rule.columns if column not in rows.columns]
-                rule.error = (
-                    f"there is no column {absent[0]}" if absent else "it cannot be checked on these values"
-                )
-                continue
-            rule.checked += found["element_count"] - (found.get("missing_count") or 0)
-            rule.unexpected += found["unexpected_count"]
-            shown = dict.fromkeys([*(column for column in _IDS if column in rows.columns), *rule.columns])
-            for index in found.get("partial_unexpected_index_list", [])[: EXAMPLES - len(rule.examples)]:
-                rule.examples.append({column: _brief(rows[column][int(index)]) for column in shown})
-    return list(rules.values())
+                rule.error = "it cannot be checked on these values"
+                break
+            judged = values.drop_nulls() if found.get("missing_count") else values
+            rule.checked += int(judged[_ROWS].sum())
+            if found["unexpected_count"]:
+                wrong.append(values[found["unexpected_index_list"]])
+        if wrong:
+            _add_examples(rule, rows, pl.concat(wrong))
+    return rules
+
+
+def _add_examples(rule: Rule, rows: pl.LazyFrame, wrong: pl.DataFrame) -> None:
+    rule.unexpected = int(wrong[_ROWS].sum())
+    shown = dict.fromkeys([*(column for column in _IDS if column in rows.collect_schema()), *rule.columns])
+    found = rows.join(wrong.lazy(), on=rule.columns, how="semi", nulls_equal=True, maintain_order="left")
+    examples = found.select(*shown).head(EXAMPLES).collect().to_dicts()
+    rule.examples = [{column: _brief(value) for column, value in example.items()} for example in examples]
 
 
 def _rule(entry: dict[str, Any]) -> Rule:

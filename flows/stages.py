@@ -53,11 +53,14 @@ def each_dataset(name: str | None, work: Callable[[Dataset], Result]) -> dict[st
 
 
 def check(variants: Sequence[Variant]) -> None:
-    """Refuse an unknown model or option before any long work."""
+    """Refuse an unknown model, option or device before any long work."""
+    from lfekt.kernels.backends import choose_device
     from lfekt.models.registry import configure
 
     for variant in variants:
         configure(variant.model, variant.settings.model, variant.settings.train)
+        if not variant.settings.run.dask:
+            choose_device(variant.settings.device)
 
 
 def prepare(
@@ -95,9 +98,7 @@ def fit(
     if left := [{"job": job} for job in jobs.values() if not job.done]:
         placement.side_by_side(train.train, left, variants[0].settings, prepared.table.answers * len(left))
     if len(left) < len(jobs):
-        say(
-            f"{len(jobs) - len(left)} of {len(jobs)} folds were already trained on this data with these settings"
-        )
+        say(f"{len(jobs) - len(left)} of {len(jobs)} folds are reused: same data, same settings")
     return [
         train.evaluate(dataset, variant, plan, lasting) for variant, plan in zip(variants, plans, strict=True)
     ]

@@ -36,7 +36,7 @@ def serve(
 ) -> None:
     """Run until SIGINT, SIGTERM or SIGHUP. A server that the environment names is used, not started."""
     api.prepare_client(workspace)
-    os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "INFO"  # the children's consoles are log files
+    os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "ERROR"  # the children's consoles are log files
     os.environ["PWD"] = str(Path.cwd())  # prefect.yaml starts runs here
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         if hasattr(signal, name) and (name != "SIGHUP" or signal.getsignal(signal.SIGHUP) != signal.SIG_IGN):
@@ -137,7 +137,7 @@ def _mlflow_server(workspace: Workspace, port: int) -> Service:
         "MLflow server",
         ["mlflow", "server", *store, "--host", HOST, "--port", str(port), "--workers", "1"],
         workspace.root / "servers" / "mlflow.log",
-        {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
+        {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_ENABLE_AI_GATEWAY": "false"},
         health=f"http://{HOST}:{port}/health",
     )
 

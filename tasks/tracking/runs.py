@@ -111,7 +111,7 @@ def _experiment(client: "MlflowClient", dataset: Dataset) -> str:
             client.restore_experiment(found.experiment_id)
         return str(found.experiment_id)
     artifacts = workspace.mlflow_database.parent / "artifacts" / dataset.name
-    # The tag opens the UI on runs and metrics, not on its pages for language models.
+    # The tag tells the UI that these are training runs, not traces of a language model.
     tags = {"mlflow.experimentKind": "custom_model_development"}
     return str(
         client.create_experiment(dataset.name, None if workspace.own_mlflow else artifacts.as_uri(), tags)
@@ -127,4 +127,6 @@ def link(client: "MlflowClient", dataset: Dataset) -> str:
     if not server.startswith("http"):
         return f"the experiment {dataset.name}, at MLFLOW_TRACKING_URI"
     without_password = re.sub(r"//[^/]*@", "//", server.rstrip("/"))
-    return f"{without_password}/#/experiments/{_experiment(client, dataset)}/runs"
+    return (
+        f"{without_password}/#/experiments/{_experiment(client, dataset)}/runs?workflowType=machine_learning"
+    )
