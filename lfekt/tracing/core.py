@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from rpds import HashTrieMap
 
 from lfekt.answers import Answers, Array
 from lfekt.bundle import Bundle
+from lfekt.data.features import OUTCOME
 from lfekt.encoder import UNTAGGED
 from lfekt.errors import LfektError
 from lfekt.tracing.history import Answer, Columns, History, Item, outcome
@@ -21,7 +22,6 @@ from lfekt.tracing.state import State, Unseen
 ENOUGH_ANSWERS = 3
 DAY = 86_400_000_000  # microseconds
 BREAKS = [round(days * DAY) for days in (0, 1 / 24, 1, 3, 7, 14, 30, 90, 365)]
-_NO_OUTCOME = outcome(Answer(0, (), 0, None, None, None))
 
 
 class Mastery(NamedTuple):
@@ -39,6 +39,7 @@ class Core:
         # An input that training never had is left unknown: its other buckets hold untrained weights.
         self.inputs = frozenset(bundle.notes.get("inputs", ("interval", "answer_time", "hints")))
         self.timed = "interval" in self.inputs
+        self._describe_one = lru_cache(8192)(self._describe)
         self.exercise_keys, self.concept_keys = (
             {name: key for key, name in enumerate(names, 1)}
             for names in (self.encoder.exercises, self.encoder.concepts)
@@ -83,14 +84,21 @@ class Core:
             keys.append(found)
         return Item(key, tuple(keys))
 
-    def _featurised(self, history: History, items: list[Item], start: int | None, result: Columns) -> Answers:
+    def _describe(self, *items: Item) -> Answers:
+        """The features that owe nothing to the student, with the outcome unknown."""
         exercises = np.array([item.exercise for item in items])
         concepts = np.array(list(chain.from_iterable(item.concepts for item in items)))
         counts = np.array([len(item.concepts) for item in items])
+        columns = self.encoder.difficulty.columns(self.encoder.items(exercises, concepts, counts))
+        columns |= {name: np.zeros_like(exercises) for name in OUTCOME} | {"exercise_key": exercises}
+        return Answers(np.array([len(items)]), counts, columns, {"concept_keys": concepts})
+
+    def _featurised(self, history: History, items: list[Item], start: int | None, result: Columns) -> Answers:
+        own = self._describe_one(items[0]) if len(items) == 1 else self._describe(*items)
         columns, links = history.features(items, start)
-        columns |= self.encoder.difficulty.columns(self.encoder.items(exercises, concepts, counts))
-        columns |= result | {"exercise_key": exercises}
-        return Answers(np.array([len(items)]), counts, columns, links | {"concept_keys": concepts})
+        return Answers(
+            own.lengths, own.link_counts, {**own.columns, **columns, **result}, {**own.links, **links}
+        )
 
     def predict(
         self, state: State, candidates: Iterable[tuple[str, Sequence[str] | None]], start: int | None
@@ -100,9 +108,8 @@ class Core:
         items = [self._item(unseen, *candidate) for candidate in candidates]
         if not items:
             return np.empty(0)
-        unknown = {name: values.repeat(len(items)) for name, values in _NO_OUTCOME.items()}
         with torch.inference_mode():
-            answers = self._featurised(state.history, items, start, unknown)
+            answers = self._featurised(state.history, items, start, {})
             return self.memory.query(state.memory, answers).astype(np.float64)
 
     def observe(
