@@ -178,7 +178,7 @@ def test_recommend(tracer, state):
         {"exercise": ["e1"]},
         {"answer_time": "slow"},
         {"start": 5},
-        {"concepts": range(65)},
+        {"concepts": range(10_000)},
         {"state": None},
     ],
 )
