@@ -1,4 +1,4 @@
-"""From a raw file to features, on simulated learners.
+"""From a raw file to features. The logs are simulated, unless `--real` names one.
 
     python -m benchmarks.ingest scale    # ASSISTments 2012's layout, at a tenth of its size and at all of it
     python -m benchmarks.ingest peer     # a million rows in the 2009 layout, against pyKT's preprocessing
@@ -20,6 +20,7 @@ from typing import Any
 
 from benchmarks.peers import peer
 
+MILLION = 1_000_000
 Stages = Callable[..., Iterator[str]]  # yields the name of each stage as it ends
 
 
@@ -117,11 +118,27 @@ def scale(logs: Path, out: Path) -> None:
     print(f"\nTen times the rows take {totals[1] / totals[0]:.1f} times as long.")
 
 
-def against_pykt(logs: Path, out: Path) -> None:
-    log = logs / "assist2009.csv"
-    measure(None, simulated, log, "assist2009", 11_000, {"answers": 80, "exercises": 17_000, "concepts": 120})
-    utf8 = out / log.name  # pyKT stops at the layout's own encoding
-    utf8.write_text(log.read_text("latin-1"), "utf-8")
+def repeated(real: Path, path: Path) -> Iterator[str]:
+    """A million rows of a real log, which is repeated under new student and order ids."""
+    import polars as pl
+
+    rows = pl.read_csv(real, infer_schema=False, encoding="utf8-lossy")
+    ids = pl.col("user_id", "order_id").cast(pl.Int64)
+    copies = [rows.with_columns(ids + copy * 10**8) for copy in range(MILLION // len(rows) + 1)]
+    pl.concat(copies).head(MILLION).write_csv(path)
+    yield "repeat"
+
+
+def against_pykt(logs: Path, out: Path, real: Path | None) -> None:
+    utf8 = out / "log.csv"  # pyKT stops at the layout's own encoding
+    if real:
+        measure(None, repeated, real, utf8)
+    else:
+        log = logs / "assist2009.csv"
+        measure(
+            None, simulated, log, "assist2009", 11_000, {"answers": 80, "exercises": 17_000, "concepts": 120}
+        )
+        utf8.write_text(log.read_text("latin-1"), "utf-8")
     mine = measure("lfekt", ours, utf8, out, 5, False)[-1]
     _, by_concept, both = measure("pyKT", pykt, utf8, out)
     print(f"\n{both / mine:.1f} times as fast; {by_concept / mine:.1f} without pyKT's question-level files.")
@@ -131,9 +148,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("case", choices=["scale", "peer"])
     parser.add_argument("--logs", type=Path, help="a folder that keeps the simulated logs between runs")
+    parser.add_argument("--real", type=Path, help="a log in the 2009 layout for `peer` to repeat")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        {"scale": scale, "peer": against_pykt}[arguments.case](arguments.logs or Path(scratch), Path(scratch))
+        out = Path(scratch)
+        if arguments.case == "scale":
+            scale(arguments.logs or out, out)
+        else:
+            against_pykt(arguments.logs or out, out, arguments.real)
 
 
 if __name__ == "__main__":

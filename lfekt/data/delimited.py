@@ -98,7 +98,9 @@ def _records(blocks: Iterator[str], record: str, first_line: int) -> Iterator[pl
     for following in chain(blocks, [None]):
         if following is None:
             text += "\n"
-        pieces = pl.Series("text", [text]).str.extract_all(rf"{record}|[^\n]*\n|[^\n]+")[0]
+        block = pl.Series("text", [text]).str
+        quoted = '"' in text or "\\" in text
+        pieces = (block.extract_all(rf"{record}|.*\n|.+") if quoted else block.split("\n", inclusive=True))[0]
         size = pieces.str.len_bytes()
         # What starts near the end of a block may go on in the next.
         done = len(pieces) if following is None else int((size.cum_sum(reverse=True) > MAX_ROW).sum())
@@ -152,14 +154,20 @@ def _fields(records: pl.DataFrame, dialect: _Dialect) -> pl.DataFrame:
         ),
         arrow_csv.ConvertOptions(include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string())),
     )
-    fits = ~pl.int_range(pl.len()).is_in(list(misfits))
+    fits = pl.repeat(True, len(closed), eager=True).scatter(list(misfits), False)
     rows = pl.DataFrame(table).hstack(closed.filter(fits))
+    # A cell may hold a line break, but not a whole row with it.
     cells = pl.col(wanted).str
-    holds_a_row = cells.count_matches(dialect.separator, literal=True) >= width - 1
-    split = pl.any_horizontal(cells.contains("\n", literal=True) & holds_a_row)
-    rows = rows.with_columns(
-        text=pl.when(split).then(text), reason=pl.when(split).then(pl.lit("a stray quote"))
+    tangled = rows.filter(~single).filter(pl.any_horizontal(cells.contains("\n", literal=True)))
+    tangled = tangled.filter(
+        pl.any_horizontal(cells.count_matches(dialect.separator, literal=True) >= width - 1)
     )
-    broken = closed.filter(~fits).with_columns(reason=pl.Series(list(misfits.values()), dtype=pl.String))
-    unclosed = strays.with_columns(reason=pl.lit("a quote is never closed"))
-    return pl.concat([rows, broken, unclosed], how="diagonal").sort("line")
+    faults = [
+        closed.filter(~fits).with_columns(reason=pl.Series(list(misfits.values()), dtype=pl.String)),
+        pl.concat([strays, tangled.select(strays.columns)]).with_columns(
+            reason=pl.lit("a quote is never closed")
+        ),
+    ]
+    rows = rows.drop("text").filter(~pl.col("line").is_in(tangled["line"].implode()))
+    rows = pl.concat([rows, *faults], how="diagonal")
+    return rows if rows["line"].is_sorted() else rows.sort("line")
