@@ -74,7 +74,7 @@ _TABLES = (
         _DATASHOP
         | {"correct": "first_attempt correct_first_attempt", "unit": "problem_hierarchy", "hints": "hints"}
         | {"start": "step_start_time", "answered": "first_transaction_time", "left": "step_end_time"}
-        | {"answer_time": "step_duration_sec"},
+        | {"answer_time": "step_duration_sec", "step_key": "step_name"},
         signature=("anon_student_id", "step_name first_attempt correct_first_attempt"),
         separator="~~",
         nulls=(".",),
@@ -172,6 +172,8 @@ def recognise(header: Sequence[str], settings: DataSettings) -> Reading:
     places["exercise"] = places["exercise"] or _find(names, layout.columns["exercise"])  # as its own concept
     if layout.name in (STEPS, TRANSACTIONS):
         places["concepts"] = _concept_model(header)
+    if "exercise" in chosen:  # then that column is the whole of it
+        places["step"] = ()
     for rivals in (("answer_time", "answer_ms"), ("start", "timestamp"), ("end", "timestamp")):
         if chosen.keys() & rivals:
             places |= dict.fromkeys(rivals, ())

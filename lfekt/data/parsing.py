@@ -203,8 +203,12 @@ class _Table:
         nothing = pl.repeat(None, len(self.sound), dtype=pl.Int64, eager=True)
         view = self.integers(self.text("view")) if "view" in self.roles else nothing
         if self.format.name == STEPS:
-            unit = self.text("unit").fill_null("") if "unit" in self.roles else ""
-            self.columns.setdefault("id", view.cast(pl.String) + " " + unit)
+            name = view.cast(pl.String)
+            for role in sorted(
+                self.roles.keys() & {"unit", "step_key"}
+            ):  # the exercise may be a whole problem
+                name += " " + self.text(role).fill_null("")
+            self.columns.setdefault("id", name)
             return
         attempt = self.read("attempt", self.integers) if "attempt" in self.roles else nothing
         self.columns["hints"] = (self.text("correct").str.to_lowercase() == "hint").cast(pl.Int32)

@@ -121,6 +121,14 @@ def test_a_return_to_a_step_is_kept_from_the_steps_between(read):
     assert log.table["start"][3] is None
 
 
+def test_steps_stay_apart_when_the_exercise_is_their_problem(read):
+    text = """Anon Student Id,Problem Name,Problem View,Step Name,First Attempt,First Transaction Time
+        s,p,1,a,correct,2011/9/21 17:01
+        s,p,1,b,correct,2011/9/21 17:01
+        s,p,1,b,correct,2011/9/21 17:01"""
+    assert read(text, columns={"exercise": "Problem Name"}).table["exercise"].to_list() == ["p", "p"]
+
+
 def test_transactions_roll_up_without_attempt_numbers(read):
     log = read("""Anon Student Id,Time,Time Zone,Duration (sec),Problem Name,Step Name,Outcome,KC (M),KC (M)
         s,2020-01-01 10:00:00,US/Eastern,.,p,,,,
