@@ -1,6 +1,6 @@
 """Kill `lfekt retrain` at random moments, and check the workspace, the champion and the next run.
 
-Runs are forked from a process that has the libraries loaded, so that kills land in the work and not in imports.
+Runs are forked with the libraries already loaded, so that kills land in the work and not in imports.
 """
 
 import multiprocessing

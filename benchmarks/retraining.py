@@ -43,8 +43,8 @@ def main(log: Path, scatter: bool, settings: str) -> None:
             version = versions.history(dataset)[-1]
             figures = client.connect(workspace).get_run(version.mlflow_run_id).data.metrics
             click.echo(
-                f"{name} {file}: {version.interactions:,} answers, {outcome['outcome']}, AUC {version.auc:.4f}, "
-                f"{figures['epochs']:.0f} epochs in {figures['train_seconds']:.1f} s, "
+                f"{name} {file}: {version.interactions:,} answers, {outcome['outcome']}, "
+                f"AUC {version.auc:.4f}, {figures['epochs']:.0f} epochs in {figures['train_seconds']:.1f} s, "
                 f"flow {wall:.1f} s ({cpu:.1f} CPU s)"
             )
             return version, figures["train_seconds"], cpu
@@ -60,7 +60,7 @@ def main(log: Path, scatter: bool, settings: str) -> None:
         click.echo(f"same table: {last.data == whole.data}")
         click.echo(f"champion's AUC {champion:.4f}, from scratch {whole.auc:.4f}")
         click.echo(
-            f"warm over scratch: training {warm[0] / scratch[0]:.2f}, flow's CPU time {warm[1] / scratch[1]:.2f}"
+            f"warm/scratch: training {warm[0] / scratch[0]:.2f}, flow's CPU {warm[1] / scratch[1]:.2f}"
         )
 
 

@@ -36,10 +36,17 @@ def retrain(
 
 def _run(dataset: Dataset, given: dict[str, Any] | None, rebuild: bool) -> dict[str, Any]:
     layers = stages.given_for(dataset, given)
-    table, set_aside = ingest.take_in(dataset, resolve(*layers).data, rebuild)
-    outcome = _train(dataset, table, layers)
-    if set_aside:
-        outcome = replace(outcome, reason=f"{outcome.reason}; set aside: {', '.join(set_aside)}")
+    try:
+        table, set_aside = ingest.take_in(dataset, resolve(*layers).data, rebuild)
+    except ingest.NothingToRead as nothing:
+        _, champion = gate.read_registry(dataset)
+        if champion is None:
+            raise
+        outcome = gate.Outcome("unchanged", champion.version, str(nothing))
+    else:
+        outcome = _train(dataset, table, layers)
+        if set_aside:
+            outcome = replace(outcome, reason=f"{outcome.reason}; set aside: {', '.join(set_aside)}")
     log(outcome.describe(dataset))
     return asdict(outcome)
 

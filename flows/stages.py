@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from prefect.runtime import flow_run
 
 from lfekt.errors import LfektError
+from lfekt.retraining.gate import Verdict
 from lfekt.servers import liveness
 from lfekt.settings import Settings, read_file
 from lfekt.tasks import featurize, gate, placement, train, validate
@@ -115,10 +116,18 @@ def challenge(
 ) -> gate.Outcome:
     """Measure drift, put fold 0's model before the gate, and register it with its verdict."""
     scored, drift = None, {}
-    if champion:
-        scored = gate.score_champion(dataset, prepared.table, champion, challenger.variant.settings.device)
-        drift = gate.measure_drift(dataset, scored, champion)
-    verdict = gate.judge(dataset, prepared, challenger, scored)
+    try:
+        if champion:
+            scored = gate.score_champion(
+                dataset, prepared.table, champion, challenger.variant.settings.device
+            )
+            drift = gate.measure_drift(dataset, scored, champion)
+    except (
+        LfektError
+    ) as error:  # such as a user's own model whose file is gone: this run's results still stand
+        verdict = Verdict(False, f"the champion cannot be scored: {error}")
+    else:
+        verdict = gate.judge(dataset, prepared, challenger, scored)
     version = gate.register(dataset, prepared, challenger, run, verdict, champion if warm else None, drift)
     if verdict.promoted:
         return gate.Outcome("promoted", version, verdict.reason)

@@ -64,6 +64,8 @@ _RULES: dict[str, Rule] = {
     "folds": _between(1, 100),
     "seed": _between(0, 2**32 - 1),
     "device": (re.compile(r"auto|cpu|cuda(:\d+)?").fullmatch, "auto, cpu, cuda or cuda:N"),
+    "data.max_set_aside": _between(0, 1),
+    "data.max_unpacked_gb": (lambda value: value > 0, "above 0"),
     "model.dim": _between(1, 4096),
     "model.dropout": (lambda value: 0 <= value < 1, "at least 0 and under 1"),
     "train.window": (lambda value: value >= 2, "at least 2"),

@@ -123,6 +123,10 @@ class Workspace:
         return self.root / "mlflow" / "mlflow.db"
 
     @property
+    def mlflow_artifacts(self) -> Path:
+        return self.root / "mlflow" / "artifacts"
+
+    @property
     def own_mlflow(self) -> str | None:
         """The user's own MLflow server, which replaces the embedded one."""
         return os.environ.get("MLFLOW_TRACKING_URI") or None

@@ -131,8 +131,8 @@ def register(
     runs.add_metrics(dataset, run, figures)
 
     variant = challenger.variant
-    recipe = {key: value for key, value in as_layer(variant.settings).items() if key.startswith("model.")}
-    recipe |= {"models": [variant.model]}
+    chosen = {key: value for key, value in as_layer(variant.settings).items() if value is not None}
+    recipe = {key: chosen[key] for key in chosen if key.startswith("model.")} | {"models": [variant.model]}
     with TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=dataset.folder) as scratch:
         folder = Path(scratch)
         versions.save_model(challenger.bundle, folder / "model")

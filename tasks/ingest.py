@@ -19,6 +19,10 @@ from lfekt.tasks.results import Table
 from lfekt.workspace import Dataset
 
 
+class NothingToRead(LfektError):
+    """No whole, readable log has arrived yet."""
+
+
 @task(persist_result=False)
 def ingest(dataset: Dataset, logs: Sequence[Path], settings: DataSettings) -> Table:
     contents = [(path.name, digest(path)) for path in log_files(logs)]
@@ -48,7 +52,7 @@ def take_in(dataset: Dataset, settings: DataSettings, rebuild: bool = False) -> 
         note = f"{len(inbox.arrivals)} files in {dataset.logs}"
         publish(dataset, "logs", note, ("file", "status", "reason"), rows)
     if table is None:
-        raise LfektError(". ".join([f"There is no log to read in {dataset.logs}", *lines[:3]]))
+        raise NothingToRead(". ".join([f"There is no log to read in {dataset.logs}", *lines[:3]]))
     for line in lines:
         say(line)
     _report(table)

@@ -1,6 +1,6 @@
 """What the stages hand to each other: paths and a few figures."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +10,9 @@ from lfekt.settings import Settings
 
 @dataclass(frozen=True)
 class Table:
-    """A dataset's interaction table."""
+    """A dataset's interaction table. Two are equal if they hold the same answers."""
 
-    path: Path
+    path: Path = field(compare=False)
     fingerprint: str  # of the answers, whichever files they came in
     answers: int
 

@@ -1,6 +1,5 @@
 import polars as pl
 import pytest
-from polars.testing import assert_frame_equal
 
 from lfekt.data.ingest import combine, read_log
 from lfekt.data.settings import DataSettings
@@ -32,7 +31,7 @@ def take_in(dataset, rebuild=False):
         combined = pl.read_parquet(dataset.folder / "table.parquet")
         if "past a limit" in combined["student"]:
             raise LfektError("the table is past a limit")
-        return combined
+        return combined.rows()
 
     box = inbox.Inbox(dataset, DataSettings())
     box.look(rebuild=rebuild)
@@ -48,7 +47,7 @@ def test_overlapping_shuffled_and_resent_files_give_the_table_of_the_whole(datas
     (dataset.logs / "again.csv").write_bytes((dataset.logs / "day3.csv").read_bytes())
     before = {path: digest(path) for path in dataset.logs.iterdir()}
     table, statuses = take_in(dataset)
-    assert_frame_equal(table, read_log(rows).table)
+    assert table == read_log(rows).table.rows()
     assert set(statuses.values()) == {"known"}
     assert before == {path: digest(path) for path in dataset.logs.iterdir()}
 
@@ -69,6 +68,13 @@ def test_an_overwritten_export_loses_nothing_until_a_rebuild(dataset, rows):
     assert len(take_in(dataset, rebuild=True)[0]) == len(rows) - 100
 
 
+def test_full_exports_that_replace_each_other_do_not_pile_up(dataset, rows):
+    for night in 1, 2, 3:
+        rows[: 100 * night].reverse().write_csv(dataset.logs / "export.csv")
+        assert len(take_in(dataset)[0]) == 100 * night
+        assert len(list(dataset.folder.glob("inbox/*.parquet"))) == 1
+
+
 def test_a_file_being_written_waits_and_a_stalled_one_is_mended(dataset, rows):
     text = rows.select(pl.exclude("exercise"), "exercise").write_csv()
     cut = text.index("\n", len(text) // 2) - 1  # inside an exercise's id, so the row still reads
@@ -78,7 +84,7 @@ def test_a_file_being_written_waits_and_a_stalled_one_is_mended(dataset, rows):
         assert take_in(dataset) == (None, {"a.csv": "still being written"})
     assert 0 < len(take_in(dataset)[0]) < len(rows)
     (dataset.logs / "a.csv").write_text(text)
-    assert_frame_equal(take_in(dataset)[0], read_log(rows).table)
+    assert take_in(dataset)[0] == read_log(rows).table.rows()
     assert len(list(dataset.folder.glob("inbox/*.parquet"))) == 1
 
 
@@ -97,4 +103,4 @@ def test_broken_files_block_no_other(dataset, rows):
     rows[:5].with_columns(student=pl.lit("past a limit")).write_csv(dataset.logs / "c.csv")
     table, statuses = take_in(dataset)
     assert statuses == {"a.csv": "known", "b.csv": "set aside", "c.csv": "set aside", "d.csv": "new"}
-    assert_frame_equal(table, read_log(rows).table)
+    assert table == read_log(rows).table.rows()

@@ -276,6 +276,19 @@ def test_nights_of_retraining(workspace, mlflow):
     assert 0 < tracer.predict(tracer.start(), LEARNERS["exercise"][0]) < 1
 
 
+def test_a_copied_workspace_uses_its_own_artifacts(workspace, log, tmp_path):
+    from lfekt.tasks.tracking.client import connect
+
+    run(log, "año 7", "--folds", 1)
+    copy = Workspace(tmp_path / "copy")
+    shutil.copytree(workspace.mlflow_database.parent, copy.mlflow_database.parent)
+    registry = connect(copy)
+    version = registry.get_model_version("año 7", 1)
+    places = version.source, registry.get_run(version.run_id).info.artifact_uri
+    assert all(place.startswith(copy.root.as_uri()) for place in places)
+    assert registry.get_model_version_download_uri("año 7", 1) == version.source
+
+
 def test_help_loads_no_slow_library():
     code = "import sys, lfekt.cli.main; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout

@@ -24,8 +24,13 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly when the reader of our output has gone
-        except (LfektError, OSError) as error:
-            raise click.ClickException(str(error)) from error
+        except Exception as error:
+            # Polars, safetensors and SQLite each wrap a full disk in an error of their own.
+            if any(words in str(error) for words in ("No space left on device", "disk is full")):
+                raise click.ClickException("The disk is full: free some space and run again") from error
+            if isinstance(error, LfektError | OSError):
+                raise click.ClickException(str(error)) from error
+            raise
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -43,6 +43,7 @@ class _Reading:
     reader: str  # the key of the code and the settings that read it
     replaces: list[str]  # the contents that the file had before it grew: their last rows may be cut short
     accepted: bool = False  # it has been part of a table
+    only_copy: bool = False  # the file is gone, and no other held all its answers
 
 
 def _stamp(path: Path) -> list[int]:
@@ -97,8 +98,7 @@ class Inbox:
         for name, stamp in stamps.items():
             self.arrivals[name] = self._take(name, stamp, busy)
         if rebuild:
-            present = {content for _, content in self._seen.values()}
-            self._readings = {content: each for content, each in self._readings.items() if content in present}
+            self._readings = self._without(self._gone())
 
     def combine(self, make: Callable[[list[Path]], Combined]) -> Combined | None:
         """`make` of all the readings, if there are any. A new file that makes it fail is set aside."""
@@ -115,13 +115,31 @@ class Inbox:
                 except LfektError as error:
                     self.arrivals[reading.name] = Arrival(reading.name, "set aside", str(error))
             self._readings = sound
-        if made is not None:
-            current = _current(self._readings)
-            self._readings = {content: replace(each, accepted=True) for content, each in current.items()}
-            self._save()
-            for path in set(self._folder.iterdir()) - {self._ledger, *self._staged(current)}:
-                discard(path)
+        if made is None:
+            return None
+        self._readings = _current(self._readings)
+        # A full export that replaces last night's makes it redundant. Kept, they would add up without bound.
+        just_gone = {content for content in self._gone() if not self._readings[content].only_copy}
+        with suppress(LfektError):
+            if (
+                just_gone
+                and (rest := self._without(just_gone))
+                and (leaner := make(self._staged(rest))) == made
+            ):
+                self._readings, made = rest, leaner
+        gone = self._gone()
+        for content, reading in self._readings.items():
+            self._readings[content] = replace(reading, accepted=True, only_copy=content in gone)
+        self._save()
+        for path in set(self._folder.iterdir()) - {self._ledger, *self._staged(self._readings)}:
+            discard(path)
         return made
+
+    def _gone(self) -> set[str]:
+        return self._readings.keys() - {content for _, content in self._seen.values()}
+
+    def _without(self, contents: set[str]) -> dict[str, _Reading]:
+        return {content: reading for content, reading in self._readings.items() if content not in contents}
 
     def _staged(self, readings: dict[str, _Reading]) -> list[Path]:
         """In the order of the files' names, as if the folder had come at once."""

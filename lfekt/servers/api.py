@@ -59,6 +59,7 @@ def prepare_client(workspace: Workspace) -> None:
 @contextmanager
 def connected(url: str) -> Iterator[None]:
     """Point Prefect's clients at `url` for the block."""
+    import httpx
     from prefect.client.orchestration import get_client
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
@@ -66,7 +67,11 @@ def connected(url: str) -> Iterator[None]:
         with get_client(sync_client=True) as client:
             if error := client.api_healthcheck():
                 raise LfektError(f"The Prefect API at {url} does not answer: {error}")
-        yield
+        try:
+            yield
+        except httpx.HTTPError as error:
+            cause = str(error).partition("\n")[0]
+            raise LfektError(f"The Prefect API at {url} failed: {cause}") from error
 
 
 @contextmanager

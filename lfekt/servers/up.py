@@ -132,7 +132,7 @@ def _prefect_server(workspace: Workspace, port: int) -> Service:
 def _mlflow_server(workspace: Workspace, port: int) -> Service:
     """The UI only: runs write to the database themselves, so they do not depend on it."""
     store = ["--backend-store-uri", workspace.tracking_uri, "--no-serve-artifacts"]
-    store += ["--default-artifact-root", (workspace.mlflow_database.parent / "artifacts").as_uri()]
+    store += ["--default-artifact-root", workspace.mlflow_artifacts.as_uri()]
     return Service(
         "MLflow server",
         ["mlflow", "server", *store, "--host", HOST, "--port", str(port), "--workers", "1"],

@@ -1,9 +1,12 @@
 """The connection to MLflow, and patience with a server that is briefly away."""
 
 import functools
+import sqlite3
 import time
 from collections.abc import Callable
+from contextlib import closing
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
+from urllib.parse import quote
 
 from lfekt.errors import LfektError
 from lfekt.tasks.reporting import say
@@ -13,6 +16,12 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 RETRY_SECONDS = (2, 4, 8, 16, 30, 30, 30, 60)
+_PATHS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -25,7 +34,19 @@ def connect(workspace: Workspace) -> "MlflowClient":
         with first_start(workspace.mlflow_database) as new:
             if new:
                 MlflowClient(workspace.tracking_uri).search_experiments()
+        _follow_move(workspace)
     return MlflowClient(workspace.tracking_uri, workspace.tracking_uri)
+
+
+def _follow_move(workspace: Workspace) -> None:
+    """MLflow stores absolute paths and has no call to change them. A copied workspace must use its own."""
+    here = f"{workspace.mlflow_artifacts.as_uri()}/"
+    with closing(sqlite3.connect(workspace.mlflow_database, timeout=60)) as database, database:
+        found = database.execute("SELECT name, artifact_location FROM experiments").fetchall()
+        ours = [place.removesuffix(quote(name)) for name, place in found if place.endswith(f"/{quote(name)}")]
+        for before in {place for place in ours if place.endswith("/mlflow/artifacts/")} - {here}:
+            for table, column in _PATHS:
+                database.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (before, here))
 
 
 def patiently(
@@ -42,7 +63,7 @@ def patiently(
         while True:
             try:
                 return call(connect(dataset.workspace), dataset, *args, **kwargs)
-            except (MlflowException, RequestException, OperationalError) as error:
+            except (MlflowException, RequestException, OperationalError, sqlite3.Error) as error:
                 refused = isinstance(error, MlflowException) and error.get_http_status_code() in range(
                     400, 429
                 )

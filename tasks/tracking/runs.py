@@ -110,7 +110,7 @@ def _experiment(client: "MlflowClient", dataset: Dataset) -> str:
         if found.lifecycle_stage == "deleted":  # MLflow lets no other experiment take the name
             client.restore_experiment(found.experiment_id)
         return str(found.experiment_id)
-    artifacts = workspace.mlflow_database.parent / "artifacts" / dataset.name
+    artifacts = workspace.mlflow_artifacts / dataset.name
     # The tag tells the UI that these are training runs, not traces of a language model.
     tags = {"mlflow.experimentKind": "custom_model_development"}
     return str(
