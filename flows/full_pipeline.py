@@ -46,7 +46,7 @@ def _run(dataset: Dataset, logs: list[Path], given: dict[str, Any] | None) -> di
     history, champion = gate.read_registry(dataset)
     if known := [version for version in history if version.bundle_key == best.bundle.name]:
         outcome = gate.Outcome(
-            "unchanged", champion and champion.version, f"this model is version {known[0].version}"
+            "unchanged", champion.version if champion else None, f"this model is version {known[0].version}"
         )
     else:
         outcome = stages.challenge(dataset, prepared, best, run_ids[best.variant.name], champion)

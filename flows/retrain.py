@@ -1,5 +1,6 @@
 """Take in new logs, train on from the champion, and promote the result if it passes the gate."""
 
+import math
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -14,6 +15,10 @@ from lfekt.tasks.reporting import log, say
 from lfekt.tasks.results import Table, Variant
 from lfekt.tasks.tracking import runs
 from lfekt.workspace import Dataset, Workspace
+
+# A warm start gets this many epochs if every answer is new, and fewer in proportion. The champion has
+# already met the old answers many times.
+WARM_EPOCHS = 20
 
 
 @flow(name="lfekt", persist_result=False)
@@ -64,6 +69,9 @@ def _train(dataset: Dataset, table: Table, layers: list[Any]) -> gate.Outcome:
         raise LfektError("Retraining cannot use a split file: it would leave out every new student")
     model = shape.models[0] if shape.models[0] in settings.models else settings.models[0]
     warm = champion.bundle if champion and (model, settings.model) == (shape.models[0], shape.model) else None
+    if champion and warm and settings.train.max_epochs is None:
+        epochs = max(1, math.ceil(WARM_EPOCHS * gate.share_new(table, champion)))
+        settings = replace(settings, train=replace(settings.train, max_epochs=epochs))
     variant = Variant(model, model, settings)
     stages.check([variant])
     say(f"Training {model} {f'on from version {current}' if warm else 'from scratch'}")

@@ -132,7 +132,7 @@ def challenge(
     if verdict.promoted:
         return gate.Outcome("promoted", version, verdict.reason)
     return gate.Outcome(
-        "kept", champion and champion.version, f"version {version} is rejected: {verdict.reason}"
+        "kept", champion.version if champion else None, f"version {version} is rejected: {verdict.reason}"
     )
 
 

@@ -9,7 +9,7 @@ import polars as pl
 from prefect import task
 
 from lfekt.files import PARTIAL_PREFIX, whole
-from lfekt.folds import predict
+from lfekt.folds import FEATURES, predict
 from lfekt.retraining import drift, gate
 from lfekt.retraining.lineage import Lineage
 from lfekt.settings import as_layer
@@ -41,15 +41,11 @@ def read_registry(dataset: Dataset) -> tuple[list[Version], Champion | None]:
     return history, versions.fetch(dataset, current) if current else None
 
 
-def _with_predictions(
-    rows: pl.DataFrame, chosen: pl.Expr, bundle: Path, name: str, device: str
-) -> pl.DataFrame:
-    """Add the column `name`, with a bundle's predictions for every student who has a `chosen` row."""
-    histories = rows.filter(chosen.any().over("student"))
-    if histories.is_empty():
-        return rows.with_columns(pl.lit(None, pl.Float32).alias(name))
-    predictions = predict(bundle, histories, device=device).select(*_ANSWER, pl.col("p").alias(name))
-    return rows.join(predictions, on=_ANSWER, how="left", maintain_order="left")
+@task(persist_result=False, name="count new answers")
+def share_new(table: Table, champion: Champion) -> float:
+    """The share of the table's answers that the champion's table did not hold."""
+    pairs = pl.read_parquet(table.path, columns=["student", "exercise"], glob=False)
+    return champion.lineage.mark_new(pairs)["new_answer"].sum() / table.answers
 
 
 @task(persist_result=False, name="score the champion")
@@ -59,11 +55,14 @@ def score_champion(dataset: Dataset, table: Table, champion: Champion, device: s
     if not out.exists():
         rows = champion.lineage.mark_new(pl.read_parquet(table.path, glob=False))
         rows = rows.with_columns(fitted=pl.col("student").is_in(champion.lineage.fitted_students().implode()))
-        rows = _with_predictions(
-            rows, pl.col("new_answer") | ~pl.col("fitted"), champion.bundle, "champion", device
-        )
+        histories = rows.filter((pl.col("new_answer") | ~pl.col("fitted")).any().over("student"))
+        if histories.is_empty():
+            rows = rows.with_columns(champion=pl.lit(None, pl.Float64))
+        else:
+            predictions = predict(champion.bundle, histories, device=device).select(*_ANSWER, champion="p")
+            rows = rows.join(predictions, on=_ANSWER, how="left", maintain_order="left")
         with whole(out) as draft:
-            rows.write_parquet(draft)
+            rows.drop("exercise", "concepts", "start").write_parquet(draft)
     return out
 
 
@@ -83,17 +82,15 @@ def measure_drift(dataset: Dataset, scored: Path, champion: Champion) -> dict[st
 @task(persist_result=False)
 def judge(dataset: Dataset, prepared: Prepared, challenger: Evaluation, scored: Path | None) -> gate.Verdict:
     """Compare on fold 0's test students, less any that the champion was fitted on."""
-    rows = pl.scan_parquet(scored or prepared.table.path, glob=False)
-    test = pl.scan_parquet(prepared.split, glob=False).filter(pl.col("fold") == 0, pl.col("part") == "test")
-    rows = rows.join(test, on="student", how="semi", maintain_order="left")
-    features = pl.scan_parquet(prepared.features[0] / "features.parquet", glob=False)
+    rows = pl.scan_parquet(challenger.predictions, glob=False).filter(fold=0).rename({"p": "challenger"})
+    features = pl.scan_parquet(prepared.features[0] / FEATURES, glob=False).filter(part="test")
     item_mean = features.select(*_ANSWER, (1 - pl.col("difficulty")).alias("item mean"))
-    rows = rows.join(item_mean, on=_ANSWER, how="left", maintain_order="left")
-    held_out = (rows.filter(~pl.col("fitted")) if scored else rows).collect()
-    device = challenger.variant.settings.device
-    verdict = gate.judge(
-        _with_predictions(held_out, pl.col("order") >= 0, challenger.bundle, "challenger", device)
-    )
+    rows = rows.join(item_mean, on=_ANSWER, maintain_order="left")
+    if scored:
+        unfitted = pl.scan_parquet(scored, glob=False).filter(~pl.col("fitted"))
+        flags = unfitted.select(*_ANSWER, "champion", "new_student", "new_answer")
+        rows = rows.join(flags, on=_ANSWER, maintain_order="left")
+    verdict = gate.judge(rows.collect())
 
     header = (
         "group",

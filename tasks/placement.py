@@ -36,7 +36,7 @@ def seat(device: str) -> Iterator[str]:
 
 def devices(settings: Settings, jobs: int, answers: int) -> list[str]:
     """A device for each process that should train. One device means this process."""
-    import joblib
+    import joblib  # type: ignore[import-untyped]
     import torch
 
     if settings.device in ("auto", "cuda") and torch.cuda.is_available():
@@ -114,7 +114,7 @@ def _end_with_parent() -> None:
 @contextmanager
 def _cluster(address: str) -> Iterator[TaskRunner[Any]]:
     try:
-        from prefect_dask import DaskTaskRunner
+        from prefect_dask.task_runners import DaskTaskRunner
     except ImportError:
         raise LfektError("The setting run.dask needs the dask extra: pip install 'lfekt[dask]'") from None
 

@@ -8,6 +8,7 @@ from prefect import task
 from lfekt import pages
 from lfekt.expectations import frames
 from lfekt.expectations.runner import Validation, ValidationFailed, validate
+from lfekt.folds import FEATURES
 from lfekt.tasks.reporting import publish, say
 from lfekt.tasks.results import Table
 from lfekt.workspace import Dataset
@@ -20,9 +21,7 @@ def validate_interactions(dataset: Dataset, table: Table) -> Validation:
 
 @task(persist_result=False, name="validate features", task_run_name="validate features of fold {fold}")
 def validate_features(dataset: Dataset, features: Path, fold: int) -> Validation:
-    return _once(
-        dataset, features, frames.features(features / "features.parquet"), f"features of fold {fold}"
-    )
+    return _once(dataset, features, frames.features(features / FEATURES), f"features of fold {fold}")
 
 
 def _once(dataset: Dataset, content: object, subject: frames.Subject, title: str) -> Validation:

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -52,6 +53,7 @@ def prepare_client(workspace: Workspace) -> None:
     os.environ["PREFECT_HOME"] = str(workspace.prefect_home)
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     os.environ.setdefault("PREFECT_INTERNAL_LOGGING_LEVEL", "CRITICAL")
+    logging.raiseExceptions = False  # a log line that the server cannot store is no news for the terminal
     for name in ("no_proxy", "NO_PROXY"):  # a company's proxy cannot reach our loopback
         os.environ[name] = ",".join(dict.fromkeys([*os.environ.get(name, HOST).split(","), HOST]))
 

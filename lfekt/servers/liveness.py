@@ -44,7 +44,8 @@ def crash_dead_runs(workspace: Workspace, unannounced_for: timedelta | None = No
     """
     from prefect.client.orchestration import get_client
     from prefect.client.schemas import filters
-    from prefect.states import Crashed, StateType
+    from prefect.client.schemas.objects import StateType
+    from prefect.states import Crashed
 
     announced = {UUID(path.stem): path for path in _folder(workspace).glob("*.run")}
     gone = [run for run, path in announced.items() if not is_held(path.with_suffix(".lock"))]
