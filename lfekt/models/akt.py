@@ -10,7 +10,7 @@ from lfekt.answers import Sizes
 from lfekt.batching import Batch
 from lfekt.models.attention import Block
 from lfekt.models.base import Config, Embedding, Linear, Model, Recipe, dropout
-from lfekt.models.items import ItemConfig, Items
+from lfekt.models.items import ItemConfig, Items, exercise_rows
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,8 @@ class AktConfig(Config):
     hidden: int = 128  # of the feed-forward layers and the prediction network
     # Each exercise's difficulty is a single number that few answers reach, so it has a pace of its own.
     rasch_pace: float = 10.0
-    rasch_decay: float = 0.1
+    rasch_decay: float = 0.5
+    exercise_dropout: float = 0.5  # how often an exercise trains as an unseen one
 
 
 class Akt(Model[AktConfig]):
@@ -30,9 +31,9 @@ class Akt(Model[AktConfig]):
         super().__init__(config, sizes)
         d, hidden = config.dim, config.hidden
         self.difficulty = Embedding(sizes.exercises, 1, scale=0)  # mu
-        self.concept, self.variation = (Items(ItemConfig(), sizes, d) for _ in range(2))  # c, d
+        self.concept, self.variation = (Items(ItemConfig(scale=0.1), sizes, d) for _ in range(2))  # c, d
         self.response = Embedding(2, d)  # g
-        self.response_variation = Items(ItemConfig(), sizes, d, answered=True)  # f
+        self.response_variation = Items(ItemConfig(scale=0), sizes, d, answered=True)  # f
         self.knowledge_encoder, self.question_encoder, self.retriever = (
             nn.ModuleList(Block(config, config.heads, width, monotonic=True) for _ in range(config.blocks))
             for width in (hidden, 0, hidden)
@@ -46,7 +47,8 @@ class Akt(Model[AktConfig]):
         return [{"params": others}, {"params": [self.difficulty.weight]} | pace]
 
     def forward(self, batch: Batch) -> Tensor:
-        mu, concept = self.difficulty(batch.exercise), self.concept(batch)
+        mu = self.difficulty(exercise_rows(batch, self.config.exercise_dropout * self.training))
+        concept = self.concept(batch)
         question = concept + mu * self.variation(batch)
         known = concept + self.response(batch["correct"]) + mu * self.response_variation(batch)
         for block in self.knowledge_encoder:

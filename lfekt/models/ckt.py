@@ -12,8 +12,8 @@ from torch.nn import functional
 from lfekt.answers import Sizes
 from lfekt.batching import Batch
 from lfekt.models import chains
-from lfekt.models.base import Embedding, Linear, Model, dropout
-from lfekt.models.items import ItemConfig, Items
+from lfekt.models.base import Embedding, Linear, dropout
+from lfekt.models.items import ItemConfig, ItemModel, Items
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class CktConfig(ItemConfig):
     kernel: int = 6
 
 
-class Ckt(Model[CktConfig]):
+class Ckt(ItemModel[CktConfig]):
     pads = windowed = True
 
     def __init__(self, config: CktConfig, sizes: Sizes) -> None:

@@ -6,10 +6,10 @@ from torch import Tensor, nn
 from lfekt.answers import Sizes
 from lfekt.batching import Batch
 from lfekt.models.base import Recurrent, State, dropout
-from lfekt.models.items import ItemConfig, Items
+from lfekt.models.items import ItemConfig, ItemModel, Items
 
 
-class Dkt(Recurrent[ItemConfig]):
+class Dkt(ItemModel[ItemConfig], Recurrent[ItemConfig]):
     def __init__(self, config: ItemConfig, sizes: Sizes) -> None:
         super().__init__(config, sizes)
         self.interaction = Items(config, sizes, config.dim, answered=True)

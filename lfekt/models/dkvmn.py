@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from lfekt.answers import Sizes
 from lfekt.batching import Batch
 from lfekt.models.base import Linear, Recurrent, State, dropout
-from lfekt.models.items import ItemConfig, Items
+from lfekt.models.items import ItemConfig, ItemModel, Items
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class DkvmnConfig(ItemConfig):
     slots: int = 48
 
 
-class Dkvmn(Recurrent[DkvmnConfig]):
+class Dkvmn(ItemModel[DkvmnConfig], Recurrent[DkvmnConfig]):
     def __init__(self, config: DkvmnConfig, sizes: Sizes) -> None:
         super().__init__(config, sizes)
         d = config.dim

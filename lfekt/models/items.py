@@ -1,21 +1,30 @@
 """How the neural baselines embed an exercise, and an exercise with its answer."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from lfekt.answers import Sizes
 from lfekt.batching import Batch
-from lfekt.models.base import Config, Embedding
+from lfekt.models.base import Config, Embedding, Model, Recipe
 
 
 @dataclass(frozen=True)
 class ItemConfig(Config):
     exercises: bool = False  # tell exercises of one concept apart; the older papers know only concepts
     exercise_dropout: float = 0.5  # how often an exercise trains as an unseen one
+    exercise_decay: float = 3.0  # few answers reach an exercise's rows, which would soon learn them by heart
+    scale: float = 0.05  # of the concepts' first embeddings; attention needs them well apart
     choices: ClassVar = {"dim": (64, 128, 256), "dropout": (0.05, 0.2, 0.4)}
+
+
+def exercise_rows(batch: Batch, dropped: float) -> Tensor:
+    """`batch.exercise`, with a share of them taken for unseen ones."""
+    if not dropped:
+        return batch.exercise
+    return batch.exercise * (torch.rand(len(batch), device=batch.device) >= dropped)
 
 
 class Items(nn.Module):
@@ -29,7 +38,7 @@ class Items(nn.Module):
         self.config, self.answered, outcomes = config, answered, 1 + answered
         # What every concept shares is all that an unseen one has.
         self.shared = Embedding(outcomes, dim)
-        self.concept = Embedding(outcomes * sizes.concepts, dim, scale=0.05)
+        self.concept = Embedding(outcomes * sizes.concepts, dim, config.scale)
         self.exercise = Embedding(outcomes * sizes.exercises, dim, scale=0) if config.exercises else None
 
     def forward(self, batch: Batch) -> Tensor:
@@ -39,10 +48,18 @@ class Items(nn.Module):
         rows = rows + self.shared(outcome)
         if self.exercise is None:
             return rows
-        exercise = batch.exercise
-        if self.training:
-            exercise = exercise * (
-                torch.rand(len(batch), device=batch.device) >= self.config.exercise_dropout
-            )
+        exercise = exercise_rows(batch, self.config.exercise_dropout * self.training)
         own: Tensor = self.exercise(stride * exercise + outcome)
         return rows + own
+
+
+C = TypeVar("C", bound=ItemConfig)
+
+
+class ItemModel(Model[C]):
+    """A model with `Items`, whose exercise tables have a weight decay of their own."""
+
+    def parameter_groups(self, recipe: Recipe) -> list[dict[str, Any]]:
+        tables = [m.exercise.weight for m in self.modules() if isinstance(m, Items) and m.exercise]
+        others = [p for p in self.parameters() if all(p is not table for table in tables)]
+        return [{"params": others}, {"params": tables, "weight_decay": self.config.exercise_decay}]

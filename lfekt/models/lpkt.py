@@ -11,7 +11,7 @@ from lfekt.answers import Sizes
 from lfekt.batching import Batch
 from lfekt.kernels.knowledge import Drive, Rule, Weights
 from lfekt.models.base import Embedding, Linear, State, dropout
-from lfekt.models.items import ItemConfig, Items
+from lfekt.models.items import ItemConfig, ItemModel, Items
 from lfekt.models.knowledge import KnowledgeModel
 
 
@@ -21,7 +21,7 @@ class LpktConfig(ItemConfig):
     gamma: float = 0.03
 
 
-class Lpkt(KnowledgeModel[LpktConfig]):
+class Lpkt(ItemModel[LpktConfig], KnowledgeModel[LpktConfig]):
     def __init__(self, config: LpktConfig, sizes: Sizes) -> None:
         super().__init__(config, sizes)
         d = config.dim

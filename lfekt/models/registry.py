@@ -20,6 +20,7 @@ from lfekt.models.items import ItemConfig
 from lfekt.models.lfekt import Lfekt, LfektConfig
 from lfekt.models.logistic import Logistic, LogisticConfig
 from lfekt.models.lpkt import Lpkt, LpktConfig
+from lfekt.models.plus import Plus, PlusConfig
 from lfekt.models.sakt import Sakt, SaktConfig
 from lfekt.recipe import ModelSettings, TrainSettings
 
@@ -31,6 +32,7 @@ def _lfekt(**changes: Any) -> Spec:
 WHOLE = 100_000  # a window for models whose cost does not grow with it
 
 MODELS: dict[str, Spec] = {
+    "lfekt-plus": Spec(Plus, PlusConfig(), Recipe(4096, patience=2, learning_rate=4e-3, weight_decay=0.1, averaging=1.5)),
     "lfekt": _lfekt(),
     "lfekt-nf": _lfekt(forgetting=False),
     "lfekt-nl": _lfekt(absorption=False),
@@ -41,13 +43,13 @@ MODELS: dict[str, Spec] = {
     "item-mean": Spec(ItemMean, ItemMeanConfig()),
     "logistic": Spec(Logistic, LogisticConfig(), Recipe(WHOLE, learning_rate=0.03, weight_decay=0.1)),
     "bkt": Spec(Bkt, BktConfig(), Recipe(WHOLE, learning_rate=0.05)),
-    "dkt": Spec(Dkt, ItemConfig(dim=128), Recipe(weight_decay=0.1)),
-    "dkt-exercises": Spec(Dkt, ItemConfig(dim=128, exercises=True), Recipe(weight_decay=0.1)),
-    "dkvmn": Spec(Dkvmn, DkvmnConfig(), Recipe(learning_rate=0.01)),
+    "dkt": Spec(Dkt, ItemConfig(dim=128), Recipe(learning_rate=6e-3, weight_decay=0.1)),
+    "dkt-exercises": Spec(Dkt, ItemConfig(exercises=True), Recipe(learning_rate=6e-3, weight_decay=0.1)),
+    "dkvmn": Spec(Dkvmn, DkvmnConfig(scale=0.3), Recipe(learning_rate=0.01, weight_decay=0.05)),
     "ckt": Spec(Ckt, CktConfig(), Recipe(weight_decay=0.1)),
-    "sakt": Spec(Sakt, SaktConfig(), Recipe(weight_decay=0.1)),
+    "sakt": Spec(Sakt, SaktConfig(scale=0.3), Recipe(learning_rate=6e-3, weight_decay=0.1)),
     "akt": Spec(Akt, AktConfig(dropout=0.1), Recipe(weight_decay=0.1)),
-    "lpkt": Spec(Lpkt, LpktConfig(), Recipe(weight_decay=0.1)),
+    "lpkt": Spec(Lpkt, LpktConfig(), Recipe(learning_rate=6e-3, weight_decay=0.1)),
 }
 
 

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from lfekt.answers import Sizes
 from lfekt.batching import Batch
 from lfekt.models.attention import Block
-from lfekt.models.base import Embedding, Linear, Model, dropout
-from lfekt.models.items import ItemConfig, Items
+from lfekt.models.base import Embedding, Linear, dropout
+from lfekt.models.items import ItemConfig, ItemModel, Items
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class SaktConfig(ItemConfig):
     positions: int = 512  # later ones share the last row
 
 
-class Sakt(Model[SaktConfig]):
+class Sakt(ItemModel[SaktConfig]):
     pads = windowed = True
 
     def __init__(self, config: SaktConfig, sizes: Sizes) -> None:
