@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+OPTIONAL = ("interval", "answer_time", "hints")  # columns that are 0 where a log lacks them
 
 
 class Sizes(NamedTuple):

@@ -33,6 +33,8 @@ class Batch:
         """Host values on the device, as int64 or float32."""
         kind = np.float32 if values.dtype.kind == "f" else np.int64
         host = torch.from_numpy(values.astype(kind))
+        if self.device.type == "cuda":
+            host = host.pin_memory()  # or the copy may wait for the device
         return host if self._on_host else host.to(self.device, non_blocking=True)
 
     @cached_property
@@ -100,7 +102,7 @@ class Batch:
         """(answers, ...) to (sequences, longest, ...), with zeros after each sequence's end."""
         shape = len(self.answers.lengths), int(self.answers.lengths.max())
         padded = values.new_zeros(shape[0] * shape[1], *values.shape[1:])
-        return padded.index_copy_(0, self._padded_rows, values).unflatten(0, shape)
+        return padded.index_copy_(0, self._padded_rows, values).view(*shape, *values.shape[1:])
 
     def unpad(self, values: Tensor) -> Tensor:
         return values.flatten(0, 1).index_select(0, self._padded_rows)

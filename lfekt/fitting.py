@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from lfekt import inference, metrics
-from lfekt.answers import Answers
+from lfekt.answers import OPTIONAL, Answers
 from lfekt.bundle import Bundle
 from lfekt.encoder import Encoder
 from lfekt.kernels.backends import choose_device, choose_kernels
@@ -38,8 +38,8 @@ def threads(count: int) -> Iterator[None]:
 def _inherit(model: Model[Any], earlier: Model[Any]) -> None:
     """Copy weights. Vocabularies grow at the end, so the old values fill the first rows."""
     old = earlier.state_dict()
-    for name, values in model.state_dict().items():
-        values[tuple(map(slice, old[name].shape))] = old[name]
+    for name, values in model.named_parameters():
+        values.data[tuple(map(slice, old[name].shape))] = old[name]
 
 
 def fit_bundle(
@@ -64,12 +64,13 @@ def fit_bundle(
         torch.manual_seed(seed)
         model = spec.model(spec.config, encoder.sizes)
         warm = warm if warm and (warm.name, warm.model.config) == (name, spec.config) else None
+        train = model.prepare(train, warm.model if warm else None)
         if warm:
             _inherit(model, warm.model)
             recipe = replace(recipe, patience=settings.patience or WARM_PATIENCE)
         model.place(place, kernels)
         windows = inference.windows_of(model, recipe.window, settings.evaluate_in_windows)
-        progress(f"{name}: {len(train):,} answers on {place}, {kernels.name} backend" + ", warm" * bool(warm))
+        progress(f"{len(train):,} answers on {place}, {kernels.name} backend" + ", warm" * bool(warm))
         trainer = Trainer(
             model, recipe, train, valid, seed, settings.batch_size, windows, checkpoint, progress
         )
@@ -87,5 +88,5 @@ def fit_bundle(
         bool(warm),
         history.curves,
     )
-    inputs = [column for column in ("interval", "answer_time", "hints") if train.columns[column].any()]
+    inputs = [column for column in OPTIONAL if train.columns[column].any()]
     return Bundle(name, model, encoder, windows, notes={"inputs": inputs, "result": asdict(result)})

@@ -31,7 +31,7 @@ class RunSettings:
 @dataclass(frozen=True)
 class Settings:
     preset: Literal["paper"] | None = None
-    models: tuple[str, ...] = ("lfekt",)
+    models: tuple[str, ...] = ("lfekt-plus",)
     folds: int = 5
     split: str | None = None  # a file of `student,part`, in place of the default protocol
     seed: int = 0  # of training; no seed moves a student to another side

@@ -5,7 +5,7 @@ import json
 import math
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +16,18 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from lfekt import inference, metrics
-from lfekt.answers import Answers
+from lfekt.answers import OPTIONAL, Answers
 from lfekt.batching import Batch, Runs, Windows, cut, group
 from lfekt.errors import LfektError
 from lfekt.files import whole
 from lfekt.models.base import Model, Recipe
+from lfekt.optimiser import Optimiser
 
 MIN_BATCH_ANSWERS, MAX_BATCH_ANSWERS = 256, 65_536
 STEPS_PER_EPOCH = 32  # small logs get smaller batches, to take about this many
+MAX_STEPS_PER_EPOCH = 512  # and large ones larger, since each step updates whole tables
 WORTHWHILE = 1e-4  # a smaller gain in validation AUC is kept, but does not renew the patience
+BLANKED = 0.04
 REPORT_SECONDS = 10.0
 
 
@@ -37,9 +40,9 @@ class History:
     seconds: float = 0.0
 
 
-def optimiser_for(model: Model[Any], recipe: Recipe) -> torch.optim.Optimizer:
+def optimiser_for(model: Model[Any], recipe: Recipe, answers: int = 1) -> Optimiser:
     groups = model.parameter_groups(recipe)
-    return torch.optim.AdamW(groups, recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True)
+    return Optimiser(groups, recipe.learning_rate, recipe.weight_decay, answers)
 
 
 def step(model: Model[Any], optimiser: torch.optim.Optimizer, batch: Batch, weight: float = 1.0) -> Tensor:
@@ -48,6 +51,13 @@ def step(model: Model[Any], optimiser: torch.optim.Optimizer, batch: Batch, weig
     (loss * weight).backward()
     optimiser.step()
     return loss.detach()
+
+
+def _with_gaps(answers: Answers, rng: np.random.Generator) -> Answers:
+    """Blank each optional input in a few sequences, so that the model can later be asked without it."""
+    kept = (rng.random((len(OPTIONAL), len(answers.lengths))) >= BLANKED).repeat(answers.lengths, 1)
+    blanked = {name: answers.columns[name] * keep for name, keep in zip(OPTIONAL, kept, strict=True)}
+    return replace(answers, columns={**answers.columns, **blanked})
 
 
 @dataclass
@@ -69,8 +79,9 @@ class Trainer:
         self.history = History()
         if not any(parameter.requires_grad for parameter in self.model.parameters()):
             return self.history
-        self.optimiser = optimiser_for(self.model, self.recipe)
+        self.optimiser = optimiser_for(self.model, self.recipe, len(self.train))
         self.average, self.best = copy.deepcopy(self.model), copy.deepcopy(self.model.state_dict())
+        self.average.to(self.model.device)  # packs a copied LSTM's weights for cuDNN again
         if self.checkpoint and self.checkpoint.exists():
             self._resume(self.checkpoint)
         elif warm:
@@ -95,7 +106,8 @@ class Trainer:
         if self.model.pads:  # like lengths together, with enough noise to vary the company
             order = np.argsort(runs.lengths * rng.uniform(0.85, 1.15, len(order)))
         answers = min(self.recipe.batch_answers, max(len(self.train) // STEPS_PER_EPOCH, MIN_BATCH_ANSWERS))
-        answers = MAX_BATCH_ANSWERS if self.batch_size else answers
+        answers = max(answers, len(self.train) // MAX_STEPS_PER_EPOCH)
+        answers = MAX_BATCH_ANSWERS if self.batch_size else min(answers, 4 * self.recipe.batch_answers)
         groups = list(
             group(runs.lengths, order, answers=answers, sequences=self.batch_size, padded=self.model.pads)
         )
@@ -112,7 +124,7 @@ class Trainer:
         averaged, live = ([p.detach() for p in m.parameters()] for m in (self.average, self.model))
         for done, runs in enumerate(batches, 1):
             share = int(runs.lengths.sum()) / len(self.train)  # so that every answer weighs the same
-            batch = self.model.batch(self.train.take(*runs))
+            batch = self.model.batch(_with_gaps(self.train.take(*runs), rng))
             total += step(self.model, self.optimiser, batch, share * len(batches)) * share
             steps = (epoch - 1) * len(batches) + done
             torch._foreach_lerp_(averaged, live, 1 / max(1, span if warm else min(span, steps / 4)))
@@ -146,7 +158,8 @@ class Trainer:
     def _report(self, epoch: int, seconds: float) -> None:
         last, most = self.history.curves[-1], self.recipe.max_epochs - epoch
         least = min(self.recipe.patience - self.history.stale, most)
-        left = f"{least * seconds:.0f} to {most * seconds:.0f} s left" if least else "done"
+        span = " to ".join(dict.fromkeys(f"{epochs * seconds:.0f}" for epochs in (least, most)))
+        left = f"{span} s left" if least else "done"
         self.progress(
             f"epoch {epoch}: loss {last['train_loss']:.4f}, valid AUC {last['valid_auc']:.4f}, {left}"
         )

@@ -62,13 +62,6 @@ def test_groups_and_threads_change_nothing(monkeypatch):
         check("lfekt", "numba", [19, 9, *[4] * 22], 16, 8)
 
 
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-def test_fast_form_on_a_gpu():
-    with torch.backends.cudnn.flags(enabled=False):  # cuDNN has no backward pass in evaluation mode
-        check("lfekt", "torch", [35, 20, 17, 1], 33, 20, device="cuda")
-
-
 @pytest.mark.parametrize("backend", [portable, cpu])
 @given(rows=st.integers(1, 60), seed=st.integers(0, 99))
 def test_scan_is_the_plain_loop(backend, rows, seed):

@@ -57,16 +57,16 @@ class Difficulty:
         overall = (right.sum() + 1) / (answers.sum() + 2)
         prior = items.mean((right + PRIOR_ANSWERS * overall) / (answers + PRIOR_ANSWERS))
         answers, right = self.by_exercise[:, items.exercise]
-        return {
-            "difficulty": (1 - (right + PRIOR_ANSWERS * prior) / (answers + PRIOR_ANSWERS)).astype(np.float32)
-        }
+        rate = (right + PRIOR_ANSWERS * prior) / (answers + PRIOR_ANSWERS)
+        return {"difficulty": (1 - rate).astype(np.float32), "support": answers.astype(np.float32)}
 
 
 def cross_fit(
     items: Items, correct: Array, student: Array, exercises: int, concepts: int
 ) -> tuple[Difficulty, dict[str, Array]]:
     """The difficulty of all the answers, and each answer's columns without its own student's group."""
-    whole, columns, group = Difficulty.fit(items, correct, exercises, concepts), {}, student % GROUPS
+    whole, group = Difficulty.fit(items, correct, exercises, concepts), student % GROUPS
+    columns: dict[str, Array] = {}
     for held in np.unique(group):
         chosen = group == held
         own = items.select(chosen)

@@ -9,6 +9,7 @@
 | `accuracy`        | `buckets.ACCURACY` of the share of those earlier answers that were right   |
 | `interval`        | `buckets.INTERVAL` of the time from the end of the last answer to `start`  |
 | `difficulty`      | from 0 to 1, see `lfekt.data.difficulty`                                   |
+| `support`         | the training answers behind it                                             |
 | `correct`         | 0 or 1                                                                     |
 | `answer_time`     | `buckets.ANSWER_TIME`                                                      |
 | `hints`           | `buckets.HINTS`                                                            |
@@ -25,6 +26,9 @@ from lfekt.encoder import UNTAGGED, Encoder
 IDS = ("student", "order", "exercise")
 OUTCOME = ("correct", "answer_time", "hints")  # not known until the answer is given
 LINKS = ("concept_keys", "concept_repeats")
+# With no answer times, a log's clock may mark the ends of answers, so that a short interval would give away
+# this answer's duration. Intervals under so many seconds are then all alike.
+SITTING = 600
 
 
 def _links(interactions: pl.DataFrame) -> tuple[pl.Series, Array]:
@@ -68,6 +72,20 @@ def _earlier(student: Array, key: Array, correct: Array) -> tuple[Array, Array]:
     return counts[0], counts[1]
 
 
+def _intervals(interactions: pl.DataFrame, student: pl.Series) -> pl.Series:
+    """Seconds from the end of the last answer that has a start to the start of this one.
+
+    Measured to this answer's end, it would hold this answer's duration.
+    """
+    start, row = pl.col("start"), pl.int_range(pl.len(), dtype=pl.Int32)
+    last = pl.when(start.is_not_null()).then(row).forward_fill().shift()
+    since = (start - start.gather(last)).dt.total_microseconds() / 1e6
+    taken, own = pl.col("answer_time").gather(last), pl.col("own")
+    interval = pl.when(taken.is_null()).then(since.clip(SITTING)).otherwise((since - taken).clip(0))
+    timed = interactions.select("start", "answer_time", own=student)
+    return timed.select(pl.when(own == own.gather(last)).then(interval)).to_series()
+
+
 def _history(interactions: pl.DataFrame, concept_keys: Array, link_counts: Array) -> pl.DataFrame:
     """The features that follow from a student's own answers."""
     student, correct = interactions["student"].rle_id(), interactions["correct"].to_numpy()
@@ -75,15 +93,12 @@ def _history(interactions: pl.DataFrame, concept_keys: Array, link_counts: Array
         student.to_numpy().repeat(link_counts), concept_keys, correct.repeat(link_counts)
     )
     total, total_right = (np.add.reduceat(x, offsets(link_counts)[:-1]) for x in (repeats, right))
-    # Measured to this answer's start: to its end, the interval would hold its duration.
-    since = pl.col("start").diff().dt.total_microseconds() / 1e6 - pl.col("answer_time").shift().fill_null(0)
-    interval = interactions.select(pl.when(student.diff() == 0).then(since.clip(0))).to_series()
     return interactions.select(*IDS, "correct").with_columns(
         concept_keys=_lists(concept_keys, link_counts),
         concept_repeats=_lists(repeats, link_counts),
         repeats=_bucket(buckets.COUNT, pl.Series(total / link_counts)),
         accuracy=_bucket(buckets.ACCURACY, pl.Series(total_right) / pl.Series(total)),
-        interval=_bucket(buckets.INTERVAL, interval),
+        interval=_bucket(buckets.INTERVAL, _intervals(interactions, student)),
         answer_time=_bucket(buckets.ANSWER_TIME, interactions["answer_time"]),
         hints=_bucket(buckets.HINTS, interactions["hints"]),
     )

@@ -52,6 +52,8 @@ def load_kernels(name: str) -> Kernels:
 
 
 def choose_kernels(name: str, device: torch.device) -> Kernels:
+    if device.type == "cuda":
+        torch.backends.cudnn.allow_tf32 = False  # predictions must match those made on a CPU
     if name == "auto":
         name = "numba" if device.type == "cpu" and find_spec("numba") else "torch"
     if not find_spec(name):

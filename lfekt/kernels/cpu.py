@@ -95,7 +95,7 @@ class _Linear(Function):
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if inputs.numel() < FEW_ROWS * inputs.shape[-1]:
         return functional.linear(inputs, weight, bias)
-    out: Tensor = _Linear.apply(inputs.flatten(0, -2), weight, bias)
+    out: Tensor = _run(_Linear, inputs.flatten(0, -2), weight, bias)
     return out if inputs.dim() == 2 else out.unflatten(0, inputs.shape[:-1])
 
 
@@ -178,7 +178,7 @@ def lstm(layer: nn.LSTM, inputs: Tensor, batch: Batch, before: Tensor | None = N
         return last[0], torch.cat(last)
     sums = _widen(linear(inputs, from_input, biases[0] + biases[1]), dim, 4)
     state = _widen(torch.zeros(2, dim) if before is None else before.clone(), dim)
-    out: Tensor = _Lstm.apply(sums, _widen(from_hidden.T, dim, 4, rows=True), batch, state)
+    out: Tensor = _run(_Lstm, sums, _widen(from_hidden.T, dim, 4, rows=True), batch, state)
     return (out if out.shape[1] == dim else out[:, :dim]), state[:, :dim]
 
 
@@ -241,7 +241,7 @@ class _Trace(Function):
         def job(part: tuple[Plan, State]) -> list[Tensor]:
             (group, kept), tape = part, _states(SEGMENT + 1, part[0], dim)
             work = _empty(2 * SEGMENT + 3, *tape.rows.shape[1:])
-            d_tables = [torch.zeros(x.shape) for x in (w.state, w.interval, w.count)]
+            d_tables = [torch.zeros(x.shape) for x in (w.state, w.interval, w.repeats)]
             sums = tuple(x.numpy() for x in d_tables)
             cpu_knowledge.backward(
                 relevance, w, wt, rule, group, kept, saved, tape, work, d, d_drive, d_pushed.numpy(), sums

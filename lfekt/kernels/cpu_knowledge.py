@@ -48,7 +48,7 @@ def _forget(
     """Equations 12 to 15, keeping the gate's input rows and its values."""
     dim, active = inputs.shape[1], count_active(plan.starts, step)
     gamma, early = np.float32(rule.gamma), np.float32(rule.gain_first)
-    rows, gain, by_interval, by_count, out = old.rows, old.gain, w.interval, w.count, new.rows
+    rows, gain, by_interval, by_count, out = old.rows, old.gain, w.interval, w.repeats, new.rows
     new.first[0] = 0
     for b in range(active):
         n = plan.starts[b] + step
@@ -178,8 +178,9 @@ def _unread(
     """Back through equations 11 to 8. Returns the gradient of q @ S for each active student."""
     active, dim = count_active(plan.starts, step), d_gain.shape[1]
     d_relevance, d_acquire, d_absorb = d_drive
-    scratch = np.empty((3, active, dim), np.float32)
-    absorb, d_acquired, d_read = scratch[0], scratch[1], scratch[2]
+    shape = active, dim
+    absorb, d_acquired = np.empty(shape, np.float32), np.empty(shape, np.float32)
+    d_read = np.empty(shape, np.float32)
     both = np.empty((active, 2 * dim), np.float32)
     acquired, absorbed = saved.acquired, saved.absorbed
     for b in range(active):

@@ -87,7 +87,7 @@ class _Trace(Function):
         w, wt = Weights(*weights), Weights(*(x.T.contiguous() for x in weights))
         (_, places, _, saved), (answers, dim) = common, relevance.shape
         empty, zeros, tape = relevance.new_empty, relevance.new_zeros, _tape(SEGMENT * slots, relevance)
-        heights, d_drive = (dim, len(w.count), len(w.interval)), Drive(*empty(3, answers, dim))
+        heights, d_drive = (dim, len(w.repeats), len(w.interval)), Drive(*empty(3, answers, dim))
         d = Gradients(
             out=d_out[0].contiguous(),
             pushed=empty(answers, dim),

@@ -33,7 +33,7 @@ class Gradients(NamedTuple):
     carried: tl.tensor  # (slots, d), zero at first: of the state, from later steps
     rows: tl.tensor  # (slots, d): the same, and from this step's reading
     gates: tl.tensor  # as `Tape.gates`, before the sigmoid
-    tables: tl.tensor  # (copies, rows, d), zero at first: of Weights.state, .count and .interval in turn
+    tables: tl.tensor  # (copies, rows, d), zero at first: of Weights.state, .repeats and .interval in turn
 
 
 @triton.jit

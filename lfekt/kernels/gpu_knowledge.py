@@ -152,7 +152,7 @@ def forget(
         used, tile = slot < live, (at + slot) * DIM + column[None, :]
         tag = tl.load(tape.tags + at + slot, used, 0)
         _, after, push = shares(tag, rule)
-        bias = push * pushed + interval + tl.load(w.count + (tag >> 1) * DIM + column[None, :])
+        bias = push * pushed + interval + tl.load(w.repeats + (tag >> 1) * DIM + column[None, :])
         gates = tl.sigmoid(rows_times(tape.inputs + (at + slot) * DIM, used, w.state + column, DIM) + bias)
         rows = gates * tl.load(tape.inputs + tile, used, 0) + after * gain
         tl.store(tape.gates + tile, gates, used)

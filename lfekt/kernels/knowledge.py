@@ -5,8 +5,8 @@ takes the next slot, as a copy of slot 0, when it is first met. Cost thus follow
 
 Between two answers, with g the last answer's gain and q its row of the enhanced Q matrix:
 
-    LFEKT   S = S + q g;  S = S * sigmoid(S @ state + q (g @ gain) + interval[...] + count[...])
-    LPKT    S = S * sigmoid(S @ state + g @ gain + interval[...] + count[...]) + q g
+    LFEKT   S = S + q g;  S = S * sigmoid(S @ state + q (g @ gain) + interval[...] + repeats[...])
+    LPKT    S = S * sigmoid(S @ state + g @ gain + interval[...] + repeats[...]) + q g
 
 Then, for the next answer:
 
@@ -43,7 +43,7 @@ class Weights(NamedTuple):
     gain: Tensor
     state: Tensor
     interval: Tensor  # (buckets, d), with the forget gate's bias
-    count: Tensor  # (buckets, d)
+    repeats: Tensor  # (buckets, d)
 
 
 class Rule(NamedTuple):

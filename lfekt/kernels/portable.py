@@ -46,7 +46,7 @@ def scan(decay: Tensor, inputs: Tensor, previous: Array) -> Tensor:
 def forget(rows: Tensor, tags: Tensor, gain: Tensor, interval: Tensor, w: Weights, rule: Rule) -> Tensor:
     """From one answer to the next: rows (..., slots, d), tags (..., slots), the others (..., 1, d)."""
     q = (rule.gamma + (1 - rule.gamma) * (tags & 1).to(rows.dtype))[..., None]
-    bias = interval + functional.embedding(tags >> 1, w.count)
+    bias = interval + functional.embedding(tags >> 1, w.repeats)
     if rule.gain_first:
         rows = rows + q * gain  # 12, 13
         return rows * torch.sigmoid(rows @ w.state + q * (gain @ w.gain) + bias)  # 14, 15

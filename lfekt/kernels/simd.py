@@ -122,7 +122,7 @@ def sigmoid(x: np.float32) -> np.float32:
     series = np.float32(1 / 24) + r * (np.float32(1 / 120) + r * np.float32(1 / 720))
     series = one + r * (one + r * (np.float32(1 / 2) + r * (np.float32(1 / 6) + r * series)))
     scale = np.int32((np.int32(whole) + np.int32(127)) << np.int32(23)).view(np.float32)
-    return one / (one + series * scale)
+    return np.float32(one / (one + series * scale))
 
 
 @kernel

@@ -1,8 +1,9 @@
 """The contract that every model keeps."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -30,13 +31,14 @@ class Recipe:
     window: int = 200
     max_epochs: int = 60
     patience: int = 3
-    batch_answers: int = 2048  # at most; small logs get smaller batches
+    batch_answers: int = 2048  # small logs get smaller batches, and large ones larger
     learning_rate: float = 3e-3
     weight_decay: float = 0.01
     averaging: float = 1.0  # epochs that the running average of the weights spans
 
 
 C = TypeVar("C", bound=Config)
+T = TypeVar("T")
 
 
 class Layer(nn.Module):
@@ -71,6 +73,11 @@ def dropout(values: Tensor, rate: float, training: bool) -> Tensor:
     return values * kept.to(values.dtype).mul_(256 / (256 - level))
 
 
+def trust(support: Tensor, rare: float) -> Tensor:
+    """From 0 to 1, a half at `rare` answers. The embedding of a rare exercise can only memorise them."""
+    return 1 / (1 + (rare / (support + 1)) ** 3)
+
+
 class Model(Layer, ABC, Generic[C]):
     """The logit for an answer may use all of earlier answers, and its own columns but `features.OUTCOME`."""
 
@@ -78,6 +85,7 @@ class Model(Layer, ABC, Generic[C]):
         False  # whether cost follows the longest sequence, so that like lengths are batched
     )
     windowed: ClassVar[bool] = False  # whether it can look back only as far as it did in training
+    _frozen: dict[Hashable, Any] | None = None
 
     def __init__(self, config: C, sizes: Sizes) -> None:
         super().__init__()
@@ -92,16 +100,38 @@ class Model(Layer, ABC, Generic[C]):
         logits = self(batch)
         return functional.binary_cross_entropy_with_logits(logits, batch["correct"].to(logits.dtype))
 
+    def prepare(self, train: Answers, earlier: Self | None) -> Answers:
+        """Fill buffers from the training students, and return their answers, with any columns of its own.
+
+        `earlier` is the model of a warm start.
+        """
+        return train
+
     def parameter_groups(self, recipe: Recipe) -> list[dict[str, Any]]:
-        """For AdamW; a group may set its own `lr` and `weight_decay`."""
+        """For `lfekt.optimiser`; a group may set its own `lr` and `weight_decay`."""
         return [{"params": list(self.parameters())}]
+
+    def train(self, mode: bool = True) -> Self:
+        self._frozen = None
+        return super().train(mode)
+
+    def folded(self, key: Hashable, fold: Callable[[], T]) -> T:
+        """What follows from the weights alone, made once while the model stays in evaluation mode."""
+        if self.training or torch.is_grad_enabled():
+            return fold()
+        frozen = self._frozen
+        if frozen is None:
+            frozen = self._frozen = {}
+        if key not in frozen:
+            frozen[key] = fold()
+        return cast(T, frozen[key])
 
     def place(self, device: torch.device, kernels: Kernels) -> Self:
         self.device = device
         for module in self.modules():
             if isinstance(module, Layer):
                 module.kernels = kernels
-        return self.to(device)
+        return self.to(device).train(self.training)
 
     def batch(self, answers: Answers) -> Batch:
         return Batch(answers, self.sizes, self.device)

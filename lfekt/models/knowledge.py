@@ -1,8 +1,7 @@
 """What LFEKT and LPKT share: a row of knowledge for each concept, carried by one recurrence."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Hashable
-from typing import Any, TypeVar, cast
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -15,7 +14,6 @@ from lfekt.kernels.knowledge import Drive, Knowledge, Rule, Weights
 from lfekt.models.base import Config, Recurrent, State
 
 C = TypeVar("C", bound=Config)
-T = TypeVar("T")
 
 
 def _knowledge(state: State) -> Knowledge:
@@ -24,26 +22,10 @@ def _knowledge(state: State) -> Knowledge:
 
 class KnowledgeModel(Recurrent[C]):
     rule: Rule
-    _frozen: dict[Hashable, Any] | None = None
 
     @abstractmethod
     def weights(self) -> Weights:
         """The model's parameters in the terms of `lfekt.kernels.knowledge`."""
-
-    def train(self, mode: bool = True) -> "KnowledgeModel[C]":
-        self._frozen = None
-        return super().train(mode)
-
-    def folded(self, key: Hashable, fold: Callable[[], T]) -> T:
-        """What follows from the weights alone, made once while the model stays in evaluation mode."""
-        if self.training or torch.is_grad_enabled():
-            return fold()
-        frozen = self._frozen
-        if frozen is None:
-            frozen = self._frozen = {}
-        if key not in frozen:
-            frozen[key] = fold()
-        return cast(T, frozen[key])
 
     def _weights(self) -> Weights:
         return self.folded("weights", lambda: Weights(*(w.contiguous() for w in self.weights())))

@@ -10,7 +10,7 @@ from lfekt import buckets
 from lfekt.answers import Sizes
 from lfekt.batching import Batch
 from lfekt.kernels.knowledge import Drive, Rule, Weights
-from lfekt.models.base import Config, Embedding, Linear, State, dropout
+from lfekt.models.base import Config, Embedding, Linear, State, dropout, trust
 from lfekt.models.knowledge import KnowledgeModel
 
 LEVELS = 10  # of difficulty, above zero
@@ -20,7 +20,8 @@ OPEN = 40.0  # a gate's input at which it passes everything
 @dataclass(frozen=True)
 class LfektConfig(Config):
     gamma: float = 0.03
-    exercise_dropout: float = 0.5  # how often an exercise trains as an unseen one
+    exercise_dropout: float = 0.1  # how often a common exercise trains as an unseen one
+    rare: float = 30.0  # the number of answers below which it does so more often than not
     # What the ablations of section 5.6 turn off.
     forgetting: bool = True
     absorption: bool = True
@@ -53,7 +54,7 @@ class Lfekt(KnowledgeModel[LfektConfig]):
         self.w8 = Linear(3 * d, 1)  # eu, sr, co
 
     def _parts(self, layer: Linear) -> tuple[Tensor, ...]:
-        return self.folded(layer, lambda: layer.weight.split(self.config.dim, 1))
+        return self.folded(layer, lambda: torch.split(layer.weight, self.config.dim, 1))
 
     def _through(self, layer: Linear, *inputs: tuple[int, Embedding, Tensor]) -> Tensor:
         """The layer's sum over (part, table, rows). Small tables pass through it before the look-up."""
@@ -82,7 +83,8 @@ class Lfekt(KnowledgeModel[LfektConfig]):
         """eu (2) and rel (6)."""
         exercise = batch.exercise
         if self.training:
-            exercise = exercise * (torch.rand(len(batch), device=self.device) >= self.config.exercise_dropout)
+            kept = (1 - self.config.exercise_dropout) * trust(batch["support"], self.config.rare)
+            exercise = exercise * (torch.rand_like(kept) < kept)
         both = torch.cat((self.exercise(exercise), batch.mean_of_links(self.concept(batch.concept))), 1)
         level = (batch["difficulty"] * LEVELS * self.config.difficulty).round().long()  # 1
         unit = self.kernels.linear(both, self.w1.weight[:, : both.shape[1]])

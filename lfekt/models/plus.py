@@ -1,0 +1,213 @@
+"""lfekt-plus. Numbers are those of the equations in docs/lfekt-plus.md."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import silu
+
+from lfekt import buckets
+from lfekt.answers import Answers, Sizes
+from lfekt.batching import Batch
+from lfekt.models import following, recency
+from lfekt.models.base import Config, Embedding, Linear, Recipe, Recurrent, State, dropout
+from lfekt.models.curriculum import USES, Curriculum, uses
+from lfekt.models.easiness import FACTS, PLACE
+from lfekt.models.following import Chains
+
+RATES = (0.3, 0.6, 0.8, 0.92, 0.98, 0.998)  # at which traces decay, before training
+EXERCISE_MEMORY = 32
+UNSEEN = 0.02  # how often an exercise trains with nothing known of it
+_MANNER_ROWS = np.array([0, len(buckets.ANSWER_TIME)])
+
+
+@dataclass(frozen=True)
+class PlusConfig(Config):
+    exercise_dropout: float = 0.15  # how often an exercise trains without its embeddings
+    common: int = 15  # training answers from which an exercise, or a use of it, has an embedding
+    prior: float = 4.0  # precision of the normal prior on exercise and concept embeddings
+    # Parts that can be turned off, to measure them.
+    traces: bool = True
+    neighbours: bool = True
+    context: bool = True
+    transfer: bool = True
+    concept_memory: bool = True
+    exercise_memory: bool = True
+    forgetting: bool = True
+    muon: bool = True
+
+
+class Question(NamedTuple):
+    """An answer's terms. `surprise` and `outcome_use` hold its outcome: its prediction may not read them."""
+
+    logit: Tensor  # for a typical student
+    vector: Tensor
+    retention: Tensor
+    surprise: Tensor
+    variance: Tensor
+    outcome_use: Tensor
+
+
+class Plus(Recurrent[PlusConfig]):
+    def __init__(self, config: PlusConfig, sizes: Sizes) -> None:
+        super().__init__(config, sizes)
+        d, memory = config.dim, config.dim + EXERCISE_MEMORY
+        self.exercise = Curriculum(sizes, d, config.neighbours)
+        self.concept = Embedding(sizes.concepts, d)
+        self.history = Embedding(recency.ROWS, d, scale=0.03)
+        self.outcome = Embedding(2 * (len(buckets.ANSWER_TIME) + len(buckets.HINTS)), d)
+        self.rates = nn.Parameter(torch.tensor([RATES] * 3).logit())
+        self.numbers = Linear(4 + FACTS + PLACE + 3 * 4 * len(RATES), d)
+        self.experience = Linear(2 * d, d)
+        self.context = nn.LSTM(d, d)
+        self.key, self.key_rates = Linear(d, d), nn.Parameter(torch.linspace(2, 6, d))
+        self.gains = Linear(2 * d, 2 * memory)
+        self.gains.bias.data[:memory].uniform_(-1, 4)  # memories of many lengths
+        self.retention = Embedding(len(buckets.INTERVAL), d, scale=0)
+        self.hidden, self.out = Linear(4 * d + memory, 2 * d), Linear(2 * d, 1)
+        self.out.weight.data *= 0.1
+
+    def prepare(self, train: Answers, earlier: Self | None) -> Answers:
+        return self.exercise.prepare(train, self.config.common, earlier.exercise if earlier else None)
+
+    def parameter_groups(self, recipe: Recipe) -> list[dict[str, Any]]:
+        ids = [self.exercise.weight, self.concept.weight]
+        layers = self.numbers, self.experience, self.key, self.gains, self.hidden
+        matrices = [layer.weight for layer in layers] + [p for p in self.context.parameters() if p.dim() == 2]
+        rates = [self.rates, self.key_rates, self.gains.bias]
+        others = [p for p in self.parameters() if not any(p is taken for taken in ids + matrices + rates)]
+        return [
+            {"params": ids, "prior": self.config.prior},
+            {"params": matrices, "muon": self.config.muon, "weight_decay": 2 * recipe.weight_decay},
+            {"params": rates, "weight_decay": 0},
+            {"params": others},
+        ]
+
+    def _traces(self, batch: Batch, chains: Chains, signals: Tensor) -> Tensor:
+        """How much better than expected the student did: over all, on the concept, on the exercise (2)."""
+        rates = self.folded("rates", lambda: self.rates.sigmoid().repeat(1, 3).unbind())
+        student = chains.student.follow("traces", self.kernels, lambda: (rates[0], signals))
+        concept = chains.concept.follow("traces", self.kernels, lambda: (rates[1], batch.to_links(signals)))
+        exercise = chains.exercise.follow("traces", self.kernels, lambda: (rates[2], signals))
+        surprise, variance, outcome = torch.stack((student, batch.mean_of_links(concept), exercise), 1).chunk(
+            3, 2
+        )
+        precision = variance + 1
+        views = (
+            surprise / precision,
+            precision.log() / 2,
+            outcome / precision.add(variance, alpha=3),
+            surprise * precision.rsqrt() / 2,
+        )
+        traces = torch.cat(views, 1).flatten(1)
+        return traces if self.config.traces else torch.zeros_like(traces)
+
+    def _question(self, batch: Batch, chains: Chains, before: State | None) -> Question:
+        config, columns = self.config, batch.answers.columns
+        rows, tries = recency.history_rows(batch, chains, before)
+        rows[:, 0] *= config.forgetting
+        history, use, unseen = (
+            batch.tensor(rows),
+            batch.tensor(uses(batch.answers, self.sizes.exercises, tries)),
+            None,
+        )
+        if self.training:
+            draw = torch.rand(len(batch), 1, device=self.device)
+            use, unseen = torch.where(draw < config.exercise_dropout, use % USES, use), draw < UNSEEN
+        logit, facts = self.exercise.describe(batch, unseen)  # 1
+        p, plain = (
+            logit.sigmoid(),
+            batch.tensor(np.column_stack((columns["correct"] - 0.5, batch.answers.link_counts / 2 - 0.5))),
+        )
+        (outcome, several), p = plain.chunk(2, 1), p - 0.5
+        surprise, variance = outcome - p, 0.25 - p * p
+        signals = torch.cat((surprise, variance, outcome), 1).repeat_interleave(len(RATES), 1)
+        numbers = torch.cat((logit, p + p, variance, several, facts, self._traces(batch, chains, signals)), 1)
+        vector = (
+            self.numbers(numbers)
+            + self.exercise(use[:, :2])
+            + self.kernels.lookup(self.history.weight, history)
+        )
+        vector = vector + batch.mean_of_links(self.concept(batch.concept))  # 3
+        retention = self.folded("retention", lambda: (4 * self.retention.weight + 4).sigmoid())
+        return Question(
+            logit, vector, self.kernels.lookup(retention, history[:, :1]), surprise, variance, use[:, 2:]
+        )
+
+    def _learn(
+        self, batch: Batch, asked: Question, before: State | None
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The context after each answer and after the last; and what the memories keep and gain."""
+        columns, q = batch.answers.columns, asked.vector
+        manner = np.column_stack((columns["answer_time"], columns["hints"])).astype(np.int64) + _MANNER_ROWS
+        outcome = self.kernels.lookup(
+            self.outcome.weight, batch.tensor(2 * manner + columns["correct"][:, None])
+        )
+        experience = self.experience(torch.cat((q, q * (asked.surprise + asked.surprise)), 1))
+        experience = silu(experience + outcome + self.exercise(asked.outcome_use))  # 4
+        context, last = self.kernels.lstm(
+            self.context, experience, batch, before["context"] if before else None
+        )
+        context = context if self.config.context else torch.zeros_like(context)  # 5
+        kept, gain = self.gains(torch.cat((experience, context), 1)).chunk(2, 1)
+        kept = kept.sigmoid()
+        return context, last, kept, gain.addcmul(kept, gain, value=-1)  # 6
+
+    def _recall(
+        self, batch: Batch, chains: Chains, asked: Question, learned: tuple[Tensor, ...]
+    ) -> list[Tensor]:
+        """The three memories before each answer (7 to 9). A query has `learned` nothing, and writes none."""
+        d, kernels, key = self.config.dim, self.kernels, self.key(asked.vector)
+
+        def on_concept() -> tuple[Tensor, Tensor]:
+            return batch.to_links(learned[0][:, :d] * asked.retention), batch.to_links(learned[1][:, :d])
+
+        def over_all() -> tuple[Tensor, Tensor]:
+            rates = self.folded("key_rates", lambda: self.key_rates.sigmoid().repeat(2))
+            return rates, torch.cat((key * asked.surprise, key * key * asked.variance), 1)
+
+        concept = chains.concept.follow("memory", kernels, on_concept)
+        exercise = chains.exercise.follow("memory", kernels, lambda: (learned[0][:, d:], learned[1][:, d:]))
+        return [concept, exercise, key, chains.student.follow("memory", kernels, over_all)]
+
+    def _predict(self, batch: Batch, asked: Question, context: Tensor, recalled: list[Tensor]) -> Tensor:
+        """Equation 10."""
+        config, q, (concept, exercise, key, sums) = self.config, asked.vector, recalled
+        surprise, variance = sums.chunk(2, 1)
+        memories = batch.mean_of_links(concept) * asked.retention, exercise, key * surprise / (variance + 1)
+        wanted = config.concept_memory, config.exercise_memory, config.transfer
+        kept = [x if on else torch.zeros_like(x) for x, on in zip(memories, wanted, strict=True)]
+        hidden = silu(self.hidden(torch.cat((q, context, context * q, *kept), 1)))
+        logits: Tensor = (self.out(dropout(hidden, config.dropout, self.training)) + asked.logit)[:, 0]
+        return logits
+
+    def forward(self, batch: Batch) -> Tensor:
+        chains = Chains.of(batch, None, None)
+        asked = self._question(batch, chains, None)
+        context, _, kept, gain = self._learn(batch, asked, None)
+        return self._predict(
+            batch, asked, batch.shift(context), self._recall(batch, chains, asked, (kept, gain))
+        )
+
+    def start(self) -> State:
+        d, like = self.config.dim, self.rates.detach()
+        state = {"context": like.new_zeros(2, d)}
+        for name, memory in (("student", 2 * d), ("concept", d), ("exercise", EXERCISE_MEMORY)):
+            state |= following.blank(name, recency.STAMPS[name], like, traces=3 * len(RATES), memory=memory)
+        return state
+
+    def advance(self, state: State, batch: Batch) -> State:
+        after: State = {}
+        chains = Chains.of(batch, state, after)
+        asked = self._question(batch, chains, state)
+        _, after["context"], kept, gain = self._learn(batch, asked, state)
+        self._recall(batch, chains, asked, (kept, gain))
+        return after
+
+    def query(self, state: State, batch: Batch) -> Tensor:
+        chains = Chains.of(batch, state, None)
+        asked = self._question(batch, chains, state)
+        context = state["context"][:1].expand(len(batch), -1) * self.config.context
+        return self._predict(batch, asked, context, self._recall(batch, chains, asked, ()))
