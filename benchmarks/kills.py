@@ -3,15 +3,18 @@
 Runs are forked with the libraries already loaded, so that kills land in the work and not in imports.
 """
 
+import math
 import multiprocessing
 import os
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import click
 import numpy as np
 import polars as pl
+import psutil
 
 from lfekt.cli.main import main as command
 from lfekt.data.ingest import read_log
@@ -61,15 +64,18 @@ def main(kills: int, seed: int) -> None:
             students = pl.col("student").rank("dense").is_between(4 * day, 4 * day + 40)
             layouts.write(learners.filter(students), "own", dataset.logs / f"{day}.csv")
 
-        def run(kill_after: float | None = None) -> tuple[int | None, float]:
-            process = forks.Process(target=retrain, args=(output,))
+        def run(kill_after: float = math.inf) -> tuple[int | None, float]:
+            """Moments are in CPU seconds, which a busy machine does not stretch."""
+            output.write_text("")
+            process, used = forks.Process(target=retrain, args=(output,)), 0.0
             process.start()
-            began = time.perf_counter()
-            process.join(kill_after)
-            if process.is_alive():
-                process.kill()
-                process.join()
-            return process.exitcode, time.perf_counter() - began
+            with suppress(psutil.NoSuchProcess):
+                while process.is_alive() and used < kill_after:
+                    time.sleep(0.01)
+                    used = sum(psutil.Process(process.pid).cpu_times()[:2])
+            process.kill()
+            process.join()
+            return process.exitcode, used
 
         for day in 0, 1:
             arrive(day)

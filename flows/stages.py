@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
+from prefect.context import TagsContext
 from prefect.runtime import flow_run
 
 from lfekt.errors import LfektError
@@ -25,7 +26,8 @@ def opened(name: str) -> Iterator[Dataset]:
     """A dataset that this flow run alone may write."""
     dataset = Workspace.locate().dataset(name)
     liveness.announce(dataset.workspace.create(), flow_run.id)
-    with dataset.writing(say):
+    # A task that inherited the run's tags would have to ask the server for a slot.
+    with dataset.writing(say), TagsContext(current_tags=set()):
         yield dataset
 
 
@@ -138,7 +140,7 @@ def challenge(
 
 def given_for(dataset: Dataset, given: Mapping[str, Any] | None) -> list[Mapping[str, Any]]:
     """The user's layers of settings: `logs/DATASET.toml`, then those of this run."""
-    own = dataset.logs.with_name(f"{dataset.name}.toml")
+    own = dataset.settings_file
     if own.exists():
         say(f"Settings from {own}")
     return [read_file(own) if own.exists() else {}, given or {}]

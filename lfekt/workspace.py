@@ -154,6 +154,10 @@ class Dataset:
         return self.workspace.logs / self.name
 
     @property
+    def settings_file(self) -> Path:
+        return self.logs.with_name(f"{self.name}.toml")
+
+    @property
     def folder(self) -> Path:
         return self.workspace.root / "datasets" / self.name
 

@@ -87,7 +87,8 @@ def prefect_api(workspace: Workspace, preload: Sequence[str] = ()) -> Iterator[N
         stack.enter_context(connected(url))
         stack.callback(_send_what_is_queued)
         liveness.crash_dead_runs(workspace)
-        yield
+        with liveness.tagging_runs(workspace):
+            yield
 
 
 @contextmanager

@@ -1,11 +1,14 @@
 """Which flow runs are alive. Prefect leaves a killed run Running for ever, and its concurrency slot held.
 
 A flow's process holds a file lock named after the run. The system frees it when the process dies.
+A run in the foreground can die before it knows its id, so it is also tagged with a lock's name.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from filelock import BaseFileLock, FileLock, Timeout
 
@@ -37,6 +40,20 @@ def announce(workspace: Workspace, run: UUID | str) -> None:
     (_folder(workspace) / f"{run}.run").touch()
 
 
+@contextmanager
+def tagging_runs(workspace: Workspace) -> Iterator[None]:
+    """Tie the flow runs that the block creates to this process."""
+    from prefect import tags
+
+    announce(workspace, name := uuid4())
+    with tags(_tag(name)):
+        yield
+
+
+def _tag(name: UUID) -> str:
+    return f"process-{name.hex[:12]}"
+
+
 def crash_dead_runs(workspace: Workspace, unannounced_for: timedelta | None = None) -> list[str]:
     """Mark as Crashed the unfinished runs whose process is gone, which frees their slots. Return their names.
 
@@ -55,8 +72,12 @@ def crash_dead_runs(workspace: Workspace, unannounced_for: timedelta | None = No
     with get_client(sync_client=True) as client:
         dead = []
         if gone:
-            chosen = filters.FlowRunFilter(id=filters.FlowRunFilterId(any_=gone), state=unfinished)
-            dead += client.read_flow_runs(flow_run_filter=chosen)
+            tags = set(map(_tag, gone))
+            found = client.read_flow_runs(
+                flow_filter=filters.FlowFilter(name=filters.FlowFilterName(like_="lfekt")),
+                flow_run_filter=filters.FlowRunFilter(state=unfinished),
+            )
+            dead += [run for run in found if run.id in gone or tags.intersection(run.tags)]
         if unannounced_for is not None:
             taken = client.read_flow_runs(
                 flow_run_filter=filters.FlowRunFilter(state=unfinished),
