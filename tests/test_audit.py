@@ -38,10 +38,10 @@ def audit(log, tmp_path, monkeypatch):
     def run(model, *options):
         result = CliRunner().invoke(main, ["audit", str(log), "--model", model, "--json", *options])
         assert result.stdout, result.stderr or result.exception
-        found = json.loads(result.stdout)["models"][model]
+        found = json.loads(result.stdout)
         assert result.exit_code == (not found["passed"])
         assert not (tmp_path / "home").exists()  # so no leaky fit can be registered
-        return {check["name"] for check in found["checks"] if not check["passed"]}, found["leaks"]
+        return {check["name"] for check in found["checks"][model] if not check["passed"]}, found["leaks"]
 
     return run
 
@@ -109,7 +109,7 @@ def test_features_fitted_on_all_students_are_caught(audit, monkeypatch):
     ("model", "leak"), [("item-mean", "difficulty from all rows"), ("logistic", "a step for each concept")]
 )
 def test_the_common_leaks_are_measured_and_labelled(audit, model, leak):
-    failures, runs = audit(model)
+    failures, runs = audit(model, "--leak-model", model)
     runs = {run["name"]: run for run in runs}
     assert not failures
     assert [name for name, run in runs.items() if not run["leaky"]] == ["honest"]

@@ -2,7 +2,7 @@
 
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,12 +11,14 @@ from lfekt.cli.pipeline import DEMO_STUDENTS, SLOW_IMPORTS, as_strict_json
 from lfekt.errors import LfektError
 from lfekt.text import columns, one_line
 
+if TYPE_CHECKING:
+    from lfekt.audit import Check, Leak
+
 logs_argument = click.argument("logs", metavar="[LOG]...", nargs=-1, type=Path)
 
 
 def _lengths(context: click.Context, option: click.Parameter, text: str) -> list[int]:
-    parts = [] if text == "none" else text.split(",")
-    return [click.IntRange(min=2).convert(part, option, context) for part in parts]
+    return [] if text == "none" else [click.INT(part, option, context) for part in text.split(",")]
 
 
 @click.command()
@@ -65,68 +67,75 @@ def study(
 
 @click.command()
 @logs_argument
-@click.option("--dataset", metavar="NAME", help="Without LOG, read this dataset's folder in logs/.")
-@training_options
+@click.option("--leaks/--no-leaks", default=True, help="Measure what two common leaks would add.")
 @click.option(
-    "--leaks/--no-leaks", default=True, show_default=True, help="Measure what two common leaks would add."
+    "--leak-model", default="lfekt", show_default=True, metavar="NAME", help="Measure them with this."
 )
+@click.option("--dataset", metavar="NAME", help="Take this dataset's settings and, without LOG, its logs.")
+@training_options
 @json_option
 def audit(
-    logs: tuple[Path, ...], dataset: str | None, given: dict[str, Any], leaks: bool, as_json: bool
+    logs: tuple[Path, ...],
+    dataset: str | None,
+    given: dict[str, Any],
+    leaks: bool,
+    leak_model: str,
+    as_json: bool,
 ) -> None:
     """Check models for leaks, and exit with 1 if one fails.
 
     With no log, simulated learners are used. Nothing is saved, tracked or registered.
     """
-    from lfekt import folds
     from lfekt.audit import Audit
     from lfekt.data.ingest import ingest
+    from lfekt.folds import write_split
     from lfekt.models.registry import configure
-    from lfekt.settings import resolve
+    from lfekt.settings import read_file, resolve
     from lfekt.simulation import layouts, learners
     from lfekt.workspace import Workspace
 
-    def say(line: str) -> None:
-        click.echo(one_line(line), err=True)
-
-    layers = [given]
     if dataset is not None:
-        from lfekt.flows.stages import given_for
-
         named = Workspace.locate().dataset(dataset)
-        logs, layers = logs or (named.logs,), [dict(layer) for layer in given_for(named, given)]
-    settings, found = resolve(*layers), {}
-    for model in settings.models:
+        logs = logs or (named.logs,)
+        given = (read_file(named.settings_file) if named.settings_file.exists() else {}) | given
+    settings, checks = resolve(given), {}
+    for model in *settings.models, leak_model:
         configure(model, settings.model, settings.train)
     with tempfile.TemporaryDirectory() as scratch:
-        table, split, simulated = (
-            Path(scratch, name) for name in ("table.parquet", "split", "simulated.csv")
-        )
+        table, split, simulated = (Path(scratch, name) for name in ("table.parquet", "split", "log.csv"))
         if not logs:
-            say("No log was named, so the learners are simulated, not real students.")
+            _say("No log was named, so the learners are simulated, not real students.")
             layouts.write(learners.simulate(DEMO_STUDENTS), "csv", simulated)
         ingest(logs or [simulated], table, settings.data)
-        folds.write_split(
+        write_split(
             table, split, folds=settings.folds, given=Path(settings.split) if settings.split else None
         )
         for model in settings.models:
-            own = Audit(model, table, split, settings, say)
-            checks, runs = own.checks(), list(own.leaks()) if leaks else []
-            found[model] = {
-                "passed": all(check.passed for check in checks),
-                "checks": [check._asdict() for check in checks],
-                "leaks": [run._asdict() for run in runs],
-            }
-            rows = [(check.name, "passed" if check.passed else "FAILED", check.found) for check in checks]
-            lines = ["", *columns((model, "result", "found"), rows)]
-            if runs:
-                rows = [
-                    ("LEAKY: " * x.leaky + x.name, f"{x.auc:.4f}", f"{x.added:+.4f}" * x.leaky) for x in runs
-                ]
-                lines += ["", *columns(("fit", "test AUC", "added"), rows), "Leaky figures are not results."]
-            click.echo("\n".join(lines), err=as_json)
-    failed = [model for model, result in found.items() if not result["passed"]]
+            checks[model] = Audit(model, table, split, settings, _say).checks()
+        runs = list(Audit(leak_model, table, split, settings, _say).leaks()) if leaks else []
+    click.echo("\n".join(_findings(checks, leak_model, runs)), err=as_json)
+    failed = [model for model, own in checks.items() if not all(check.passed for check in own)]
     if as_json:
-        click.echo(as_strict_json({"passed": not failed, "simulated": not logs, "models": found}))
+        found = {model: [check._asdict() for check in own] for model, own in checks.items()}
+        measured = [{"model": leak_model} | run._asdict() for run in runs]
+        click.echo(
+            as_strict_json({"passed": not failed, "simulated": not logs, "checks": found, "leaks": measured})
+        )
     if failed:
         raise LfektError(f"The audit failed for {', '.join(failed)}.")
+
+
+def _say(line: str) -> None:
+    click.echo(one_line(line), err=True)
+
+
+def _findings(checks: "dict[str, list[Check]]", leak_model: str, runs: "list[Leak]") -> list[str]:
+    lines = []
+    for model, own in checks.items():
+        rows = [(check.name, "passed" if check.passed else "FAILED", check.found) for check in own]
+        lines += ["", *columns((model, "result", "found"), rows)]
+    if runs:
+        rows = [("LEAKY: " * x.leaky + x.name, f"{x.auc:.4f}", f"{x.added:+.4f}" * x.leaky) for x in runs]
+        lines += ["", *columns((f"fits of {leak_model}", "test AUC", "added"), rows)]
+        lines += ["Leaky figures are not results: they show what a faulty protocol would report."]
+    return lines

@@ -9,7 +9,7 @@ from torch.autograd import Function
 from lfekt.answers import Array
 from lfekt.batching import Batch
 from lfekt.kernels import cpu_baseline_loops as loops
-from lfekt.kernels.cpu import _host, _widen
+from lfekt.kernels.cpu import _host, _run, _widen
 
 
 def _backward(loop: Any, ctx: Any, inputs: list[Array], d_out: Tensor) -> list[Tensor]:
@@ -40,7 +40,7 @@ def attend(
 ) -> Tensor:
     by_head = [_widen(x, x.shape[2]).transpose(0, 1) for x in (queries, keys, values)]
     decay = torch.full(queries.shape[1:2], -1.0) if decay is None else decay
-    out: Tensor = _Attend.apply(batch.answers.starts, lag, *by_head, decay)
+    out: Tensor = _run(_Attend, batch.answers.starts, lag, *by_head, decay)
     return out.transpose(0, 1)[..., : values.shape[2]]
 
 
@@ -59,4 +59,4 @@ class _Memory(Function):
 
 def memory(weights: Tensor, erase: Tensor, add: Tensor, first: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
     last = first.detach().clone()
-    return _Memory.apply(batch.answers.starts, last, weights, erase, add, first), last
+    return _run(_Memory, batch.answers.starts, last, weights, erase, add, first), last

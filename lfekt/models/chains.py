@@ -22,7 +22,7 @@ def earlier_outcomes(sequence: Array, keys: Array, correct: Array) -> Array:
     outcomes = np.eye(2)[correct[order]]
     totals = outcomes.cumsum(0) - outcomes
     heads = np.maximum.accumulate(np.arange(len(keys)) * (previous(sequence, keys)[order] < 0))
-    counts = np.empty_like(totals)
+    counts: Array = np.empty_like(totals)
     counts[order] = totals - totals[heads]
     return counts
 

@@ -44,8 +44,8 @@ class Items(nn.Module):
     def forward(self, batch: Batch) -> Tensor:
         outcome = batch["correct"] if self.answered else torch.zeros_like(batch.exercise)
         stride = 1 + self.answered
-        rows: Tensor = batch.mean_of_links(self.concept(stride * batch.concept + batch.to_links(outcome)))
-        rows = rows + self.shared(outcome)
+        concepts = self.concept(stride * batch.concept + batch.to_links(outcome))
+        rows: Tensor = batch.mean_of_links(concepts) + self.shared(outcome)
         if self.exercise is None:
             return rows
         exercise = exercise_rows(batch, self.config.exercise_dropout * self.training)
