@@ -18,6 +18,7 @@ import polars as pl
 from scipy.stats import spearmanr
 
 import lfekt
+from lfekt import metrics
 from lfekt.data.ingest import read_log
 from lfekt.data.splits import split_students
 from lfekt.simulation.learners import simulate
@@ -74,20 +75,34 @@ def agreement(found: pl.DataFrame, column: str) -> dict[str, float]:
     return {"pearson": pearson, "spearman": spearman, "pearson_within_concept": within}
 
 
-def against_truth(tracer, table) -> Iterator[tuple[str, dict[str, float]]]:
-    """Mastery of the concept at the start of each answer that has a single one."""
-    is_bkt, rows = tracer.bundle.name == "bkt", []
+def alone(tracer, state, concepts):
+    """The model's chance on a typical exercise, before mastery's term for the last run."""
+    return tracer.core.typical(state, concepts, tracer.core.next_start(state, None))
+
+
+def at_first_tries(tracer, table) -> pl.DataFrame:
+    """Mastery just before each answer that has a single concept and is no retry."""
+    rows, last = [], None
     for row, state in before_each_answer(tracer, table):
-        if len(row["concepts"]) == 1:
-            concept = row["concepts"][0]
-            mastery = tracer.mastery(state, row["start"], concept)[concept].mastery
-            known = bkt_known(tracer, state, concept) if is_bkt else 0.0
-            rows.append((concept, row["true_skill"], mastery, known, row["true_p"]))
-    found = pl.DataFrame(rows, ["concept", "true_skill", "mastery", "known", "true_p"], orient="row")
-    level = {"mean": found["mastery"].mean(), "mean_true_chance": found["true_p"].mean()}
-    yield tracer.bundle.name, agreement(found, "mastery") | level
-    if is_bkt:
-        yield "bkt, chance of the learned state", agreement(found, "known")
+        if len(row["concepts"]) == 1 and row["exercise"] != last:
+            [(concept, found)] = tracer.mastery(state, concepts=row["concepts"]).items()
+            rows.append(
+                {name: row.get(name) for name in ("correct", "true_skill")}
+                | {"concept": concept, "mastery": found.mastery, "alone": alone(tracer, state, [concept])[0]}
+                | ({"known": bkt_known(tracer, state, concept)} if tracer.bundle.name == "bkt" else {})
+            )
+        last = row["exercise"]
+    return pl.DataFrame(rows)
+
+
+def as_a_chance(found: pl.DataFrame) -> dict[str, float]:
+    """How well it foretells those answers, with no knowledge of the exercise."""
+    scores = {column: metrics.score(found["correct"], found[column]) for column in ("mastery", "alone")}
+    return {
+        f"{column}_{name}": scores[column][name]
+        for name in ("log_loss", "calibration_error")
+        for column in scores
+    }
 
 
 def forgetting(tracer, table) -> dict[str, float]:
@@ -115,15 +130,22 @@ def over_runs(tracer, table) -> dict[str, float]:
     for student, states in stops:
         for before, after in zip(states[::2], states[1::2], strict=True):
             row = histories[student,].row(before.answers, named=True)
-            was, now = (tracer.mastery(state, concepts=row["concepts"]) for state in (before, after))
-            moves[row["correct"]] += [now[concept].mastery - was[concept].mastery for concept in was]
-    right, wrong = np.array(moves[1]), np.array(moves[0])
-    return {
-        "right_runs": len(right),
-        "rises": np.mean(right > 0),
-        "wrong_runs": len(wrong),
-        "falls": np.mean(wrong < 0),
-    }
+            was, now = (
+                np.column_stack(
+                    (
+                        [each.mastery for each in tracer.mastery(state, concepts=row["concepts"]).values()],
+                        alone(tracer, state, row["concepts"]),
+                    )
+                )
+                for state in (before, after)
+            )
+            moves[row["correct"]] += list(now - was)
+    (rises, rises_alone), (falls, falls_alone) = (
+        np.mean(np.array(moves[1]) > 0, 0),
+        np.mean(np.array(moves[0]) < 0, 0),
+    )
+    right = {"right_runs": len(moves[1]), "rises": rises, "rises_alone": rises_alone}
+    return right | {"wrong_runs": len(moves[0]), "falls": falls, "falls_alone": falls_alone}
 
 
 def show(log, model, figures):
@@ -144,15 +166,18 @@ def main() -> None:
     for model in [*given.models, "bkt"] if given.students else []:
         table = simulate(given.students, seed=1)
         tracer = trained(table.drop(TRUTH), "simulated", model, None, given.bundles)
-        table = held_out(table, None, given.part, given.answers // 6)
-        for label, figures in against_truth(tracer, table):
-            show("simulated", label, figures)
+        table = held_out(table, None, given.part, given.answers // 10)
+        found = at_first_tries(tracer, table)
+        for column in found.drop("correct", "true_skill", "concept").columns:
+            show("simulated", f"{model}: {column}", agreement(found, column))
         show("simulated", model, forgetting(tracer, table))
     for log in given.logs:
         name, split = split_of(log)
         table = held_out(read_log(log).table, split, given.part, given.answers)
         for model in given.models:
-            show(name, model, over_runs(trained(log, name, model, split, given.bundles), table))
+            tracer = trained(log, name, model, split, given.bundles)
+            chance = as_a_chance(at_first_tries(tracer, table.head(given.answers // 10)))
+            show(name, model, over_runs(tracer, table) | chance)
 
 
 if __name__ == "__main__":

@@ -153,6 +153,23 @@ def test_mastery_counts_answers_and_never_rises_with_waiting(tracer, state):
         tracer.mastery(state, last - timedelta(3))
 
 
+def test_mastery_follows_a_run_whatever_the_model():
+    tracer = tracer_of("item-mean")  # whose own chance never moves
+
+    def odds_after(exercises, outcomes):
+        state = tracer.start()
+        for exercise, correct in zip(exercises, outcomes, strict=True):
+            state = tracer.observe(state, exercise, correct, "c1")
+        chance = tracer.mastery(state)["c1"].mastery
+        return chance / (1 - chance)
+
+    first = odds_after("", [])
+    assert odds_after("abcd", [0, 1, 1, 1]) == pytest.approx(first * 3**0.2)
+    assert odds_after("abcd", [1, 0, 0, 0]) == pytest.approx(first / 3**0.8)
+    assert odds_after("aa", [0, 0]) == pytest.approx(first / 4**0.8)
+    assert odds_after("abc", [0, 0, 1]) == pytest.approx(first)
+
+
 def test_mastery_at_a_past_date_leaves_later_answers_out(tracer):
     history = LOG.filter(student="s0001")
     at = history["start"][:12].max()

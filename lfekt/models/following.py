@@ -44,13 +44,19 @@ class Chain:
         if after is not None:
             # Each key's last row replaces its stored one. `source` picks from stored rows, then the batch's.
             self.source: Array | None = None
-            if self.linked or not self.slot.all():
+            self.gap = int(place[0]) + 1 if len(keys) == 1 and not self.slot[0] else None  # for one new key
+            if self.gap is not None:
+                known = self._stored(known, keys)
+            elif self.linked or not self.slot.all():
                 every = np.concatenate((known, keys))
                 order = every.argsort(kind="stable")
                 self.source = order[np.append(np.diff(every[order]) != 0, True)]
-            after[f"{name}.keys"] = torch.from_numpy(known if self.source is None else every[self.source])
+                known = every[self.source]
+            after[f"{name}.keys"] = torch.from_numpy(known)
 
     def _stored(self, old: Array, new: Array) -> Array:
+        if self.gap is not None:
+            return np.concatenate((old[: self.gap], new, old[self.gap :]))
         if self.source is not None:
             return np.concatenate((old, new)).take(self.source, 0)
         rows = old.copy()

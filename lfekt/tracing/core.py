@@ -20,6 +20,7 @@ from lfekt.tracing.memory import memory_of
 from lfekt.tracing.state import State, Unseen
 
 ENOUGH_ANSWERS = 3
+RIGHT_RUN, WRONG_RUN = 0.2, 0.8  # powers of a run's length; chosen on validation students
 DAY = 86_400_000_000  # microseconds
 BREAKS = [round(days * DAY) for days in (0, 1 / 24, 1, 3, 7, 14, 30, 90, 365)]
 
@@ -148,7 +149,7 @@ class Core:
     def all_concepts(self, state: State) -> list[str]:
         return sorted({*self.encoder.concepts, *state.concepts.keys} - {UNTAGGED})
 
-    def _typical(self, state: State, concepts: Sequence[str], start: int | None) -> Array:
+    def typical(self, state: State, concepts: Sequence[str], start: int | None) -> Array:
         """A typical exercise is one with no id: it has the concept's difficulty, and nothing of its own."""
         return self.predict(state, (("", [concept]) for concept in concepts), start)
 
@@ -158,7 +159,7 @@ class Core:
         Long breaks are rare in a log, and a model's raw answer can rise with one by chance.
         """
         place = float(np.interp(at - end, BREAKS, range(len(BREAKS))))
-        chances = [self._typical(state, concepts, end + pause) for pause in BREAKS[: math.ceil(place) + 1]]
+        chances = [self.typical(state, concepts, end + pause) for pause in BREAKS[: math.ceil(place) + 1]]
         least = np.minimum.accumulate(chances)
         faded: Array = least[int(place)] + place % 1 * (least[-1] - least[int(place)])
         return faded
@@ -166,12 +167,23 @@ class Core:
     def mastery(self, state: State, concepts: Sequence[str], at: int | None) -> dict[str, Mastery]:
         end = self.next_start(state, None)
         if end is None or at is None:
-            chances = self._typical(state, concepts, end)
+            chances = self.typical(state, concepts, end)
         else:
             chances = self._faded(state, concepts, end, at)
         found = {}
         for concept, chance in zip(concepts, chances.tolist(), strict=True):
             key = self.concept_keys.get(concept) or state.concepts.keys.get(concept) or 0
-            answers = state.history.on(key)[0]
-            found[concept] = Mastery(chance, answers, answers >= ENOUGH_ANSWERS, self.concept_name(concept))
+            answers, _, run = state.history.on(key)
+            mastery = _after_run(chance, run)
+            found[concept] = Mastery(mastery, answers, answers >= ENOUGH_ANSWERS, self.concept_name(concept))
         return found
+
+
+def _after_run(chance: float, run: int) -> float:
+    """The odds, moved by the last run of answers.
+
+    A model counts all practice as learning, so its own chance often rises while a student keeps failing.
+    Mastery should wait for a right answer to show that learning.
+    """
+    factor: float = run**RIGHT_RUN if run > 0 else max(-run, 1) ** -WRONG_RUN
+    return chance * factor / (1 - chance + chance * factor)

@@ -11,6 +11,7 @@ from lfekt.answers import Array
 from lfekt.data.features import SITTING
 
 Columns = dict[str, Array]
+FAILED_RETRY = 3  # wrong answers that it counts for in a run
 
 
 class Item(NamedTuple):
@@ -35,23 +36,29 @@ class History(NamedTuple):
     answers: int = 0
     start: int | None = None  # of the last answer that had one
     answer_time: float | None = None
-    concepts: "HashTrieMap[int, Sequence[int]]" = HashTrieMap()  # answers, and right answers
+    concepts: "HashTrieMap[int, Sequence[int]]" = HashTrieMap()  # see `on`
+    exercise: int = 0  # of the last answer
 
     def after(self, answers: Iterable[Answer]) -> "History":
-        count, start, answer_time = self.answers, self.start, self.answer_time
+        count, start, answer_time, exercise = self.answers, self.start, self.answer_time, self.exercise
         concepts: dict[int, Sequence[int]] = {}
         for answer in answers:
             count += 1
             if answer.start is not None:
                 start, answer_time = answer.start, answer.answer_time
             for key in answer.concepts:
-                total, right = concepts.get(key) or self.on(key)
-                concepts[key] = total + 1, right + answer.correct
-        return History(count, start, answer_time, self.concepts.update(concepts))
+                total, right, run = concepts.get(key) or self.on(key)
+                if answer.correct:
+                    run = max(run, 0) + 1
+                else:
+                    run = min(run, 0) - (FAILED_RETRY if run < 0 and answer.exercise == exercise else 1)
+                concepts[key] = total + 1, right + answer.correct, run
+            exercise = answer.exercise
+        return History(count, start, answer_time, self.concepts.update(concepts), exercise)
 
     def on(self, concept: int) -> Sequence[int]:
-        """The answers on a concept, and how many were right."""
-        return self.concepts.get(concept) or (0, 0)
+        """The answers on a concept, how many were right, and the last run: negative if of wrong ones."""
+        return self.concepts.get(concept) or (0, 0, 0)
 
     @property
     def end(self) -> int | None:
@@ -63,7 +70,7 @@ class History(NamedTuple):
         repeats: list[int] = []
         mean_repeats, accuracy = [], []
         for item in items:
-            totals, rights = zip(*map(self.on, item.concepts), strict=True)
+            totals, rights, _ = zip(*map(self.on, item.concepts), strict=True)
             repeats += totals
             mean_repeats.append(sum(totals) / len(totals))
             accuracy.append(sum(rights) / sum(totals) if any(totals) else np.nan)
