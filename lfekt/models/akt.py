@@ -21,7 +21,7 @@ class AktConfig(Config):
     # Each exercise's difficulty is a single number that few answers reach, so it has a pace of its own.
     rasch_pace: float = 10.0
     rasch_decay: float = 0.5
-    exercise_dropout: float = 0.5  # how often an exercise trains as an unseen one
+    exercise_dropout: float = 0.5  # how often a rare exercise trains as an unseen one
 
 
 class Akt(Model[AktConfig]):

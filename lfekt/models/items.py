@@ -8,23 +8,26 @@ from torch import Tensor, nn
 
 from lfekt.answers import Sizes
 from lfekt.batching import Batch
-from lfekt.models.base import Config, Embedding, Model, Recipe
+from lfekt.models.base import Config, Embedding, Model, Recipe, trust
+
+COMMON = 60  # training answers from which an exercise is seldom dropped
 
 
 @dataclass(frozen=True)
 class ItemConfig(Config):
     exercises: bool = False  # tell exercises of one concept apart; the older papers know only concepts
-    exercise_dropout: float = 0.5  # how often an exercise trains as an unseen one
+    exercise_dropout: float = 0.5  # how often a rare exercise trains as an unseen one
     exercise_decay: float = 3.0  # few answers reach an exercise's rows, which would soon learn them by heart
     scale: float = 0.05  # of the concepts' first embeddings; attention needs them well apart
     choices: ClassVar = {"dim": (64, 128, 256), "dropout": (0.05, 0.2, 0.4)}
 
 
 def exercise_rows(batch: Batch, dropped: float) -> Tensor:
-    """`batch.exercise`, with a share of them taken for unseen ones."""
+    """`batch.exercise`, with a share of the rare ones, and a little of the others, taken for unseen ones."""
     if not dropped:
         return batch.exercise
-    return batch.exercise * (torch.rand(len(batch), device=batch.device) >= dropped)
+    rate = dropped * (1 - 0.9 * trust(batch["support"], COMMON))
+    return batch.exercise * (torch.rand(len(batch), device=batch.device) >= rate)
 
 
 class Items(nn.Module):
