@@ -27,7 +27,9 @@ from benchmarks.peers import peer
 from lfekt import buckets, training
 from lfekt.answers import Answers, Sizes
 from lfekt.batching import Batch, cut, group
+from lfekt.errors import LfektError
 from lfekt.kernels.backends import choose_device, choose_kernels
+from lfekt.kernels.knowledge import plan
 from lfekt.models.registry import lookup
 
 PEERS = {"eduktm": "EduKTM", "pykt": "pykt"}
@@ -51,12 +53,13 @@ def save_arrays(log: Path, out: Path) -> None:
     from lfekt.data.ingest import read_log
 
     table, encoder = features.fit(read_log(log).table)
-    answers = features.to_answers(table)
+    write_arrays(features.to_answers(table), encoder.sizes, out)
+
+
+def write_arrays(answers: Answers, sizes: Sizes, out: Path) -> None:
     named = {f"column.{k}": v for k, v in answers.columns.items()}
     named |= {f"link.{k}": v for k, v in answers.links.items()}
-    np.savez_compressed(
-        out, lengths=answers.lengths, link_counts=answers.link_counts, sizes=encoder.sizes, **named
-    )
+    np.savez_compressed(out, lengths=answers.lengths, link_counts=answers.link_counts, sizes=sizes, **named)
 
 
 def load_arrays(path: Path) -> tuple[Answers, Sizes]:
@@ -163,9 +166,7 @@ def measure(name: str, case: Case) -> dict[str, float]:
 
 
 def needed_flops(parts: list[Answers], sizes: Sizes, dim: int) -> float:
-    """Of matrix products in training, per answer, recomputation left out: 23 d x d blocks and one a live row."""
-    from lfekt.kernels.knowledge import plan
-
+    """Of products in training, per answer, less recomputation: 23 d x d blocks, and one for a live row."""
     batches = (Batch(part, sizes, torch.device("cpu")) for part in parts)
     live = np.concatenate([plan(b, b.answers.columns["interval"], None)[0].live for b in batches])
     return 6 * dim**2 * (23 + float(live.mean()))
@@ -225,7 +226,7 @@ def main() -> None:
     torch.set_num_threads(given.threads)
     peak_rate, rows = product_rate(choose_device(given.device), given.backend), []
     print(
-        f"float32 products: {peak_rate / 1e9:.0f} GFLOP/s on {choose_device(given.device)}; rates are answers/s"
+        f"float32 products: {peak_rate / 1e9:.0f} GFLOP/s on {choose_device(given.device)}; rates: answers/s"
     )
     with tempfile.TemporaryDirectory() as scratch:
         for log, _, window in (argument.rpartition(":") for argument in given.logs):
@@ -248,4 +249,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except LfektError as error:
+        raise SystemExit(str(error)) from None

@@ -20,6 +20,9 @@ from lfekt.recipe import FoldResult, ModelSettings, TrainSettings
 from lfekt.training import Trainer
 
 WARM_PATIENCE = 1
+# The share of the old weights in a warm start; the rest is fresh. With all of them, a chain of retrains
+# comes to memorise its first students.
+WARM_SHARE = 0.7
 
 
 @contextmanager
@@ -36,10 +39,10 @@ def threads(count: int) -> Iterator[None]:
 
 
 def _inherit(model: Model[Any], earlier: Model[Any]) -> None:
-    """Copy weights. Vocabularies grow at the end, so the old values fill the first rows."""
+    """Blend in the old weights. Vocabularies grow at the end, so the old values fill the first rows."""
     old = earlier.state_dict()
     for name, values in model.named_parameters():
-        values.data[tuple(map(slice, old[name].shape))] = old[name]
+        values.data[tuple(map(slice, old[name].shape))].lerp_(old[name], WARM_SHARE)
 
 
 def fit_bundle(
@@ -74,7 +77,7 @@ def fit_bundle(
         trainer = Trainer(
             model, recipe, train, valid, seed, settings.batch_size, windows, checkpoint, progress
         )
-        history = trainer.fit(warm=bool(warm))
+        history = trainer.fit()
         auc = metrics.auc(valid.columns["correct"], inference.predict(model, valid, windows))
     seconds, epochs = max(time.perf_counter() - began, history.seconds), len(history.curves)
     result = FoldResult(

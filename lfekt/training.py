@@ -74,8 +74,7 @@ class Trainer:
     checkpoint: Path | None = None
     progress: Callable[[str], None] = lambda _: None
 
-    def fit(self, *, warm: bool = False) -> History:
-        """With `warm`, the weights that the model comes with are a candidate too."""
+    def fit(self) -> History:
         self.history = History()
         if not any(parameter.requires_grad for parameter in self.model.parameters()):
             return self.history
@@ -84,12 +83,10 @@ class Trainer:
         self.average.to(self.model.device)  # packs a copied LSTM's weights for cuDNN again
         if self.checkpoint and self.checkpoint.exists():
             self._resume(self.checkpoint)
-        elif warm:
-            self._judge(0)
         history = self.history
         while len(history.curves) < self.recipe.max_epochs and history.stale < self.recipe.patience:
             began, epoch = time.perf_counter(), len(history.curves) + 1
-            loss = self._epoch(epoch, warm)
+            loss = self._epoch(epoch)
             scores = {f"valid_{name}": value for name, value in self._judge(epoch).items()}
             history.curves.append({"train_loss": loss} | scores)
             history.seconds += time.perf_counter() - began
@@ -113,7 +110,7 @@ class Trainer:
         )
         return [Runs(runs.starts[groups[i]], runs.lengths[groups[i]]) for i in rng.permutation(len(groups))]
 
-    def _epoch(self, epoch: int, warm: bool) -> float:
+    def _epoch(self, epoch: int) -> float:
         # Seeded afresh for each epoch, so that a resumed run is the same as an unbroken one.
         rng = np.random.default_rng([self.seed, epoch])
         torch.manual_seed(int(rng.integers(2**63)))
@@ -127,7 +124,7 @@ class Trainer:
             batch = self.model.batch(_with_gaps(self.train.take(*runs), rng))
             total += step(self.model, self.optimiser, batch, share * len(batches)) * share
             steps = (epoch - 1) * len(batches) + done
-            torch._foreach_lerp_(averaged, live, 1 / max(1, span if warm else min(span, steps / 4)))
+            torch._foreach_lerp_(averaged, live, 1 / max(1, min(span, steps / 4)))
             if (now := time.perf_counter()) - reported > REPORT_SECONDS:
                 reported, left = now, (now - began) * (len(batches) / done - 1)
                 self._check(total, epoch)

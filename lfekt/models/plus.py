@@ -1,11 +1,13 @@
 """lfekt-plus. Numbers are those of the equations in docs/lfekt-plus.md."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 from torch.nn.functional import silu
 
 from lfekt import buckets
@@ -27,12 +29,13 @@ _MANNER_ROWS = np.array([0, len(buckets.ANSWER_TIME)])
 class PlusConfig(Config):
     exercise_dropout: float = 0.15  # how often an exercise trains without its embeddings
     common: int = 15  # training answers from which an exercise, or a use of it, has an embedding
-    prior: float = 4.0  # precision of the normal prior on exercise and concept embeddings
+    prior: float = 8.0  # precision of the normal prior on exercise and concept embeddings
     # Parts that can be turned off, to measure them.
     traces: bool = True
     neighbours: bool = True
     context: bool = True
     transfer: bool = True
+    correction: bool = True
     concept_memory: bool = True
     exercise_memory: bool = True
     forgetting: bool = True
@@ -50,6 +53,10 @@ class Question(NamedTuple):
     outcome_use: Tensor
 
 
+def _kept(part: Tensor, wanted: bool) -> Tensor:
+    return part if wanted else torch.zeros_like(part)
+
+
 class Plus(Recurrent[PlusConfig]):
     def __init__(self, config: PlusConfig, sizes: Sizes) -> None:
         super().__init__(config, sizes)
@@ -62,7 +69,11 @@ class Plus(Recurrent[PlusConfig]):
         self.numbers = Linear(4 + FACTS + PLACE + 3 * 4 * len(RATES), d)
         self.experience = Linear(2 * d, d)
         self.context = nn.LSTM(d, d)
-        self.key, self.key_rates = Linear(d, d), nn.Parameter(torch.linspace(2, 6, d))
+        self.key, self.hidden_key = Linear(d, d), Linear(2 * d, d)
+        self.key_rates = nn.ParameterDict(
+            {part: torch.linspace(2, 7, d) for part in ("transfer", "correction")}
+        )
+        self.correction = nn.Parameter(torch.full((d,), 4 / d))
         self.gains = Linear(2 * d, 2 * memory)
         self.gains.bias.data[:memory].uniform_(-1, 4)  # memories of many lengths
         self.retention = Embedding(len(buckets.INTERVAL), d, scale=0)
@@ -74,9 +85,9 @@ class Plus(Recurrent[PlusConfig]):
 
     def parameter_groups(self, recipe: Recipe) -> list[dict[str, Any]]:
         ids = [self.exercise.weight, self.concept.weight]
-        layers = self.numbers, self.experience, self.key, self.gains, self.hidden
+        layers = self.numbers, self.experience, self.key, self.gains, self.hidden, self.hidden_key
         matrices = [layer.weight for layer in layers] + [p for p in self.context.parameters() if p.dim() == 2]
-        rates = [self.rates, self.key_rates, self.gains.bias]
+        rates = [self.rates, *self.key_rates.values(), self.gains.bias]
         others = [p for p in self.parameters() if not any(p is taken for taken in ids + matrices + rates)]
         return [
             {"params": ids, "prior": self.config.prior},
@@ -101,8 +112,7 @@ class Plus(Recurrent[PlusConfig]):
             outcome / precision.add(variance, alpha=3),
             surprise * precision.rsqrt() / 2,
         )
-        traces = torch.cat(views, 1).flatten(1)
-        return traces if self.config.traces else torch.zeros_like(traces)
+        return _kept(torch.cat(views, 1).flatten(1), self.config.traces)
 
     def _question(self, batch: Batch, chains: Chains, before: State | None) -> Question:
         config, columns = self.config, batch.answers.columns
@@ -150,64 +160,100 @@ class Plus(Recurrent[PlusConfig]):
         context, last = self.kernels.lstm(
             self.context, experience, batch, before["context"] if before else None
         )
-        context = context if self.config.context else torch.zeros_like(context)  # 5
-        kept, gain = self.gains(torch.cat((experience, context), 1)).chunk(2, 1)
+        kept, gain = self.gains(torch.cat((experience, _kept(context, self.config.context)), 1)).chunk(2, 1)
         kept = kept.sigmoid()
         return context, last, kept, gain.addcmul(kept, gain, value=-1)  # 6
 
-    def _recall(
+    def _memories(
         self, batch: Batch, chains: Chains, asked: Question, learned: tuple[Tensor, ...]
     ) -> list[Tensor]:
-        """The three memories before each answer (7 to 9). A query has `learned` nothing, and writes none."""
-        d, kernels, key = self.config.dim, self.kernels, self.key(asked.vector)
+        """Of the concept and of the exercise, before each answer (7, 8). A query has `learned` nothing."""
+        d, kernels = self.config.dim, self.kernels
 
         def on_concept() -> tuple[Tensor, Tensor]:
             return batch.to_links(learned[0][:, :d] * asked.retention), batch.to_links(learned[1][:, :d])
 
-        def over_all() -> tuple[Tensor, Tensor]:
-            rates = self.folded("key_rates", lambda: self.key_rates.sigmoid().repeat(2))
-            return rates, torch.cat((key * asked.surprise, key * key * asked.variance), 1)
-
-        concept = chains.concept.follow("memory", kernels, on_concept)
+        concept = batch.mean_of_links(chains.concept.follow("memory", kernels, on_concept)) * asked.retention
         exercise = chains.exercise.follow("memory", kernels, lambda: (learned[0][:, d:], learned[1][:, d:]))
-        return [concept, exercise, key, chains.student.follow("memory", kernels, over_all)]
+        return [_kept(concept, self.config.concept_memory), _kept(exercise, self.config.exercise_memory)]
 
-    def _predict(self, batch: Batch, asked: Question, context: Tensor, recalled: list[Tensor]) -> Tensor:
-        """Equation 10."""
-        config, q, (concept, exercise, key, sums) = self.config, asked.vector, recalled
-        surprise, variance = sums.chunk(2, 1)
-        memories = batch.mean_of_links(concept) * asked.retention, exercise, key * surprise / (variance + 1)
-        wanted = config.concept_memory, config.exercise_memory, config.transfer
-        kept = [x if on else torch.zeros_like(x) for x, on in zip(memories, wanted, strict=True)]
-        hidden = silu(self.hidden(torch.cat((q, context, context * q, *kept), 1)))
-        logits: Tensor = (self.out(dropout(hidden, config.dropout, self.training)) + asked.logit)[:, 0]
-        return logits
+    def _regressed(
+        self, part: str, chains: Chains, key: Tensor, errors: Callable[[], tuple[Tensor, Tensor]]
+    ) -> Tensor:
+        """Each feature of `key`, times the student's own ridge coefficient for it so far (9).
+
+        `errors` gives each answer's surprise and variance.
+        """
+
+        def step() -> tuple[Tensor, Tensor]:
+            surprise, variance = errors()
+            rates = self.folded(part, lambda: self.key_rates[part].sigmoid().repeat(2))
+            return rates, torch.cat((key * surprise, key * key * variance), 1)
+
+        surprises, variances = chains.student.follow(part, self.kernels, step).chunk(2, 1)
+        return key * surprises / (variances + 1)
+
+    def _predict(
+        self, batch: Batch, chains: Chains, asked: Question, context: Tensor, learned: tuple[Tensor, ...]
+    ) -> tuple[Tensor, Tensor]:
+        """The first logit (10), and the student's own correction to it (11)."""
+        config, q = self.config, asked.vector
+        transfer = self._regressed("transfer", chains, self.key(q), lambda: (asked.surprise, asked.variance))
+        parts = (
+            q,
+            context,
+            context * q,
+            _kept(transfer, config.transfer),
+            *self._memories(batch, chains, asked, learned),
+        )
+        hidden = silu(self.hidden(torch.cat(parts, 1)))
+        first = self.out(dropout(hidden, config.dropout, self.training)) + asked.logit
+
+        def errors() -> tuple[Tensor, Tensor]:
+            p = first.detach().sigmoid()
+            return batch["correct"][:, None] - p, p.addcmul(p, p, value=-1)
+
+        correction = self._regressed("correction", chains, self.hidden_key(hidden), errors) @ self.correction
+        return first[:, 0], _kept(correction, config.correction)
+
+    def _run(self, batch: Batch, before: State | None, after: State | None) -> tuple[Tensor, Tensor]:
+        chains = Chains.of(batch, before, after)
+        asked = self._question(batch, chains, before)
+        context = None if before is None else before["context"][:1]
+        if context is not None and after is None:
+            return self._predict(
+                batch, chains, asked, _kept(context, self.config.context).expand(len(batch), -1), ()
+            )
+        contexts, last, *learned = self._learn(batch, asked, before)
+        if after is not None:
+            after["context"] = last
+        context = _kept(batch.shift(contexts, context), self.config.context)
+        return self._predict(batch, chains, asked, context, tuple(learned))
 
     def forward(self, batch: Batch) -> Tensor:
-        chains = Chains.of(batch, None, None)
-        asked = self._question(batch, chains, None)
-        context, _, kept, gain = self._learn(batch, asked, None)
-        return self._predict(
-            batch, asked, batch.shift(context), self._recall(batch, chains, asked, (kept, gain))
-        )
+        return torch.add(*self._run(batch, None, None))
+
+    def loss(self, batch: Batch) -> Tensor:
+        """The first logit is trained to stand alone too, since the correction feeds on its errors."""
+        first, correction = self._run(batch, None, None)
+        correct = batch["correct"].to(first.dtype)
+        return cross_entropy(first, correct) + cross_entropy(first + correction, correct)
 
     def start(self) -> State:
-        d, like = self.config.dim, self.rates.detach()
+        d, like, traces = self.config.dim, self.rates.detach(), 3 * len(RATES)
         state = {"context": like.new_zeros(2, d)}
-        for name, memory in (("student", 2 * d), ("concept", d), ("exercise", EXERCISE_MEMORY)):
-            state |= following.blank(name, recency.STAMPS[name], like, traces=3 * len(RATES), memory=memory)
+        for name, parts in {
+            "student": {"transfer": 2 * d, "correction": 2 * d},
+            "concept": {"memory": d},
+            "exercise": {"memory": EXERCISE_MEMORY},
+        }.items():
+            state |= following.blank(name, recency.STAMPS[name], like, traces=traces, **parts)
         return state
 
     def advance(self, state: State, batch: Batch) -> State:
         after: State = {}
-        chains = Chains.of(batch, state, after)
-        asked = self._question(batch, chains, state)
-        _, after["context"], kept, gain = self._learn(batch, asked, state)
-        self._recall(batch, chains, asked, (kept, gain))
+        self._run(batch, state, after)
         return after
 
     def query(self, state: State, batch: Batch) -> Tensor:
-        chains = Chains.of(batch, state, None)
-        asked = self._question(batch, chains, state)
-        context = state["context"][:1].expand(len(batch), -1) * self.config.context
-        return self._predict(batch, asked, context, self._recall(batch, chains, asked, ()))
+        return torch.add(*self._run(batch, state, None))
