@@ -70,7 +70,7 @@ def _train(dataset: Dataset, table: Table, layers: list[Any]) -> gate.Outcome:
     model = shape.models[0] if shape.models[0] in settings.models else settings.models[0]
     warm = champion.bundle if champion and (model, settings.model) == (shape.models[0], shape.model) else None
     if champion and warm and settings.train.max_epochs is None:
-        epochs = max(1, math.ceil(WARM_EPOCHS * gate.share_new(table, champion)))
+        epochs = max(2, math.ceil(WARM_EPOCHS * gate.share_new(table, champion)))
         settings = replace(settings, train=replace(settings.train, max_epochs=epochs))
     variant = Variant(model, model, settings)
     stages.check([variant])

@@ -44,6 +44,7 @@ class Settings:
 
 PRESETS: dict[str, Layer] = {
     "paper": {
+        "models": ["lfekt"],
         "data.drop_untagged": True,
         "model.dim": 256,
         "model.dropout": 0.2,
