@@ -114,8 +114,11 @@ def theirs(name: str, case: Case, answers: Answers, sizes: Sizes) -> tuple[torch
 
 
 def _clock(device: torch.device) -> float:
+    """CPU time for one thread, which other work on the machine disturbs less. Otherwise wall time."""
     if device.type == "cuda":
         torch.cuda.synchronize()
+    elif torch.get_num_threads() == 1:
+        return time.process_time()
     return time.perf_counter()
 
 
@@ -216,8 +219,8 @@ def main() -> None:
     parser.add_argument("logs", nargs="+", metavar="LOG:WINDOW")
     parser.add_argument("--dims", type=int, nargs="+", default=[64, 128, 256])
     parser.add_argument("--sequences", type=int, default=32, help="in a batch; halved until the peer fits")
-    parser.add_argument("--memory", type=float, default=12, help="GB that the peer may take")
-    parser.add_argument("--batches", type=int, default=2)
+    parser.add_argument("--memory", type=float, default=8, help="GB that the peer may take")
+    parser.add_argument("--batches", type=int, default=1)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--device", default="auto")
     parser.add_argument("--backend", default="auto")

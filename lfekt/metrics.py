@@ -39,7 +39,7 @@ _METRICS = {"auc": _weighted_auc, "acc": _weighted_accuracy, "log_loss": _weight
 
 def auc(correct: ArrayLike, p: ArrayLike) -> float:
     """The area under the ROC curve, ties counting a half; NaN for a single class."""
-    return _weighted_auc(np.asarray(correct), np.asarray(p))(np.ones(np.size(p)))
+    return _weighted_auc(np.asarray(correct), np.asarray(p))(np.ones(np.shape(p)))
 
 
 def score(correct: ArrayLike, p: ArrayLike) -> dict[str, float]:
