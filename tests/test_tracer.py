@@ -164,7 +164,7 @@ def test_mastery_follows_a_run_whatever_the_model():
         return chance / (1 - chance)
 
     first = odds_after("", [])
-    assert odds_after("abcd", [0, 1, 1, 1]) == pytest.approx(first * 3**0.2)
+    assert odds_after("abcd", [0, 1, 1, 1]) == pytest.approx(first * 3**0.4)
     assert odds_after("abcd", [1, 0, 0, 0]) == pytest.approx(first / 3**0.8)
     assert odds_after("aa", [0, 0]) == pytest.approx(first / 4**0.8)
     assert odds_after("abc", [0, 0, 1]) == pytest.approx(first)

@@ -20,7 +20,7 @@ from lfekt.tracing.memory import memory_of
 from lfekt.tracing.state import State, Unseen
 
 ENOUGH_ANSWERS = 3
-RIGHT_RUN, WRONG_RUN = 0.2, 0.8  # powers of a run's length; chosen on validation students
+RIGHT_RUN, WRONG_RUN = 0.4, 0.8  # powers of a run's length; chosen on validation students
 DAY = 86_400_000_000  # microseconds
 BREAKS = [round(days * DAY) for days in (0, 1 / 24, 1, 3, 7, 14, 30, 90, 365)]
 
