@@ -116,7 +116,7 @@ def _cluster(address: str) -> Iterator[TaskRunner[Any]]:
     try:
         from prefect_dask.task_runners import DaskTaskRunner
     except ImportError:
-        raise LfektError("The setting run.dask needs the dask extra: pip install 'lfekt[dask]'") from None
+        raise LfektError("The setting run.dask needs the dask extra: pip install prefect-dask") from None
 
     with DaskTaskRunner(address=address, client_kwargs={"timeout": 10}) as runner:
         try:

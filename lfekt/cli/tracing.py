@@ -72,15 +72,14 @@ def _notes(tracer: "Tracer", log: "Log", at: str | None) -> Iterator[str]:
 
 
 def _write(table: "pl.DataFrame", out: Path, what: str) -> None:
-    import polars as pl
 
     from lfekt.files import whole
 
     with whole(out) as draft:
         if out.suffix.lower() == ".csv":
-            # The quote keeps a spreadsheet from running an id as a formula.
-            guarded = table.with_columns(pl.col(pl.String).str.replace(r"^([=+\-@\t\r])", "'$1"))
-            guarded.write_csv(draft, float_precision=6, quote_style="non_numeric")
+            from lfekt.data.spreadsheets import as_text
+
+            as_text(table).write_csv(draft, float_precision=6, quote_style="non_numeric")
         else:
             table.write_parquet(draft)
     click.echo(f"Wrote {out}: {len(table):,} {what} for {table['student'].n_unique():,} students")

@@ -19,6 +19,7 @@ from lfekt.data.parsing import parse
 from lfekt.data.raw import from_frame
 from lfekt.data.report import Report
 from lfekt.data.settings import DataSettings
+from lfekt.data.spreadsheets import as_text
 from lfekt.data.staging import Staged
 from lfekt.errors import LfektError
 from lfekt.files import whole
@@ -105,8 +106,5 @@ def _write(log: Log, out: Path) -> Report:
             set_aside_path(out).unlink(missing_ok=True)
         else:
             with whole(set_aside_path(out)) as aside:
-                # The quote keeps a spreadsheet from running the log's text as a formula.
-                log.set_aside.with_columns(pl.col(pl.String).str.replace(r"^([=+\-@\t])", "'$1")).write_csv(
-                    aside
-                )
+                as_text(log.set_aside).write_csv(aside)
     return log.report
