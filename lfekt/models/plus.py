@@ -102,9 +102,8 @@ class Plus(Recurrent[PlusConfig]):
         student = chains.student.follow("traces", self.kernels, lambda: (rates[0], signals))
         concept = chains.concept.follow("traces", self.kernels, lambda: (rates[1], batch.to_links(signals)))
         exercise = chains.exercise.follow("traces", self.kernels, lambda: (rates[2], signals))
-        surprise, variance, outcome = torch.stack((student, batch.mean_of_links(concept), exercise), 1).chunk(
-            3, 2
-        )
+        sums = torch.stack((student, batch.mean_of_links(concept), exercise), 1)
+        surprise, variance, outcome = sums.chunk(3, 2)
         precision = variance + 1
         views = (
             surprise / precision,
@@ -115,36 +114,26 @@ class Plus(Recurrent[PlusConfig]):
         return _kept(torch.cat(views, 1).flatten(1), self.config.traces)
 
     def _question(self, batch: Batch, chains: Chains, before: State | None) -> Question:
-        config, columns = self.config, batch.answers.columns
+        config, answers, lookup = self.config, batch.answers, self.kernels.lookup
         rows, tries = recency.history_rows(batch, chains, before)
         rows[:, 0] *= config.forgetting
-        history, use, unseen = (
-            batch.tensor(rows),
-            batch.tensor(uses(batch.answers, self.sizes.exercises, tries)),
-            None,
-        )
+        history = batch.tensor(rows)
+        use, unseen = batch.tensor(uses(answers, self.sizes.exercises, tries)), None
         if self.training:
             draw = torch.rand(len(batch), 1, device=self.device)
             use, unseen = torch.where(draw < config.exercise_dropout, use % USES, use), draw < UNSEEN
         logit, facts = self.exercise.describe(batch, unseen)  # 1
-        p, plain = (
-            logit.sigmoid(),
-            batch.tensor(np.column_stack((columns["correct"] - 0.5, batch.answers.link_counts / 2 - 0.5))),
-        )
-        (outcome, several), p = plain.chunk(2, 1), p - 0.5
-        surprise, variance = outcome - p, 0.25 - p * p
+        outcome = batch.tensor(answers.columns["correct"][:, None] - 0.5)
+        expected = logit.sigmoid() - 0.5
+        surprise, variance = outcome - expected, 0.25 - expected * expected
         signals = torch.cat((surprise, variance, outcome), 1).repeat_interleave(len(RATES), 1)
-        numbers = torch.cat((logit, p + p, variance, several, facts, self._traces(batch, chains, signals)), 1)
-        vector = (
-            self.numbers(numbers)
-            + self.exercise(use[:, :2])
-            + self.kernels.lookup(self.history.weight, history)
-        )
+        traces = self._traces(batch, chains, signals)
+        more_concepts = batch.tensor(answers.link_counts[:, None] / 2 - 0.5)
+        numbers = torch.cat((logit, expected + expected, variance, more_concepts, facts, traces), 1)
+        vector = self.numbers(numbers) + self.exercise(use[:, :2]) + lookup(self.history.weight, history)
         vector = vector + batch.mean_of_links(self.concept(batch.concept))  # 3
         retention = self.folded("retention", lambda: (4 * self.retention.weight + 4).sigmoid())
-        return Question(
-            logit, vector, self.kernels.lookup(retention, history[:, :1]), surprise, variance, use[:, 2:]
-        )
+        return Question(logit, vector, lookup(retention, history[:, :1]), surprise, variance, use[:, 2:])
 
     def _learn(
         self, batch: Batch, asked: Question, before: State | None
