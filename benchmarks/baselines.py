@@ -8,12 +8,14 @@ batches are padded only to their longest sequence, which is kinder than its own 
 
 import argparse
 import json
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import Mock
 
 import numpy as np
 import polars as pl
@@ -98,6 +100,20 @@ def speed(name: str, train: Answers, sizes: Sizes, given: argparse.Namespace) ->
     return {"model": name, "d": config.dim, "weights": weights} | found
 
 
+def pybkt_model() -> Any:
+    """pyBKT's Python build, with two repairs for today's libraries that change none of its arithmetic."""
+    sys.modules["pyBKT.util.metrics"] = Mock()  # unused here, and it fails on import with scikit-learn 1.9
+    fitting = peer("pyBKT.fit.EM_fit")
+    expectation = fitting.run
+
+    def run(*arguments: Any, **options: Any) -> Any:
+        found = expectation(*arguments, **options)
+        return found | {"total_loglike": np.sum(found["total_loglike"])}  # NumPy now wants a true scalar
+
+    fitting.run = run
+    return peer("pyBKT.models.Model").Model(seed=0, num_fits=1, parallel=False)
+
+
 def against_pybkt(parts: dict[str, pl.DataFrame]) -> dict[str, object]:
     """pyBKT knows one concept for an answer, so both see each answer's first."""
     parts = {name: part.with_columns(pl.col("concepts").list.head(1)) for name, part in parts.items()}
@@ -111,7 +127,8 @@ def against_pybkt(parts: dict[str, pl.DataFrame]) -> dict[str, object]:
     train_frame, test_frame = (
         parts[name].select("correct", **columns).to_pandas() for name in ("train", "test")
     )
-    began, model = time.process_time(), peer("pyBKT.models.Model").Model(seed=0, num_fits=1, parallel=False)
+    model = pybkt_model()
+    began = time.process_time()
     model.fit(data=train_frame)
     their_seconds, theirs = time.process_time() - began, model.predict(data=test_frame)
     return {
