@@ -16,12 +16,14 @@ from click.testing import CliRunner
 
 from lfekt.cli.main import main
 from lfekt.servers.api import prefect_api
+from lfekt.settings import Settings
 from lfekt.simulation import layouts
 from lfekt.simulation.learners import simulate
 from lfekt.workspace import Workspace
 
 pytestmark = pytest.mark.servers
 QUICK = ("--set", "model.dim=16", "--set", "train.max_epochs=2")
+[DEFAULT] = Settings().models
 LEARNERS = simulate(160, exercises=40, concepts=5, answers=40)
 
 
@@ -125,13 +127,13 @@ def test_an_unchanged_log_is_not_processed_again_and_a_changed_one_is(workspace,
     before, _ = run(log, "same")
     with patch("lfekt.data.ingest.ingest", None), patch("lfekt.tasks.train.train_fold", None):
         again, _ = run(log, "same")
-    assert again["models"]["lfekt"]["bundle"] == before["models"]["lfekt"]["bundle"]
+    assert again["models"][DEFAULT]["bundle"] == before["models"][DEFAULT]["bundle"]
     status = log.stat()
     save(first(40).with_columns(correct=1 - pl.col("correct")), log)
     os.utime(log, ns=(status.st_atime_ns, status.st_mtime_ns))
     changed, _ = run(log, "same")
     labels = [
-        pl.read_parquet(each["models"]["lfekt"]["predictions"])["correct"] for each in (before, changed)
+        pl.read_parquet(each["models"][DEFAULT]["predictions"])["correct"] for each in (before, changed)
     ]
     assert (labels[0] != labels[1]).all()
 
@@ -174,10 +176,10 @@ def test_a_failed_rule_stops_the_run_before_training(workspace, log):
 
 def test_folds_are_the_same_in_processes_and_on_a_cluster(workspace, mlflow, log):
     distributed = pytest.importorskip("distributed")
-    here = recorded(mlflow, run(log, "here")[0]["models"]["lfekt"])
+    here = recorded(mlflow, run(log, "here")[0]["models"][DEFAULT])
     summary, progress = run(log, "pool", "--set", "run.workers=2")
     assert "2 folds at a time" in progress
-    assert recorded(mlflow, summary["models"]["lfekt"]) == here
+    assert recorded(mlflow, summary["models"][DEFAULT]) == here
 
     loopback = {
         "host": "127.0.0.1",
@@ -187,7 +189,7 @@ def test_folds_are_the_same_in_processes_and_on_a_cluster(workspace, mlflow, log
     with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as cluster:
         summary, progress = run(log, "cluster", "--set", f"run.dask={cluster.scheduler_address}")
     assert "has 2 workers" in progress and "epoch 1" not in progress
-    assert recorded(mlflow, summary["models"]["lfekt"]) == here
+    assert recorded(mlflow, summary["models"][DEFAULT]) == here
 
 
 def test_each_gpu_gets_one_process(workspace):
@@ -219,10 +221,10 @@ def test_training_resumes_and_an_mlflow_outage_loses_no_model(workspace, mlflow,
             words in progress for words in ("resuming after epoch 1", "trying again", "models are kept")
         )
         with patch("lfekt.tasks.train.train_fold", None):
-            model = json.loads(lfekt(*command).stdout)["models"]["lfekt"]
+            model = json.loads(lfekt(*command).stdout)["models"][DEFAULT]
     experiment = mlflow.get_experiment_by_name("faults").experiment_id
     assert [each.info.status for each in mlflow.search_runs([experiment])] == ["FINISHED"] * 2
-    assert model["auc"] == run(log, "unbroken", "--folds", 1)[0]["models"]["lfekt"]["auc"]
+    assert model["auc"] == run(log, "unbroken", "--folds", 1)[0]["models"][DEFAULT]["auc"]
 
 
 def test_nights_of_retraining(workspace, mlflow):

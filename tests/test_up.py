@@ -60,7 +60,7 @@ def test_deployments_schedules_and_kills(tmp_path):
         # The schedule fires, and promotes a first model.
         alias = f"{servers['mlflow']}/api/2.0/mlflow/registered-models/alias?name=maths&alias=champion"
         eventually(lambda: httpx.get(alias).is_success)
-        typed("prefect deployment schedule pause lfekt/retrain --all")
+        typed("prefect deployment schedule pause --all")
 
         # A run whose worker and process are killed is marked, and frees the deployment's only slot.
         endless = start("-p", 'settings={"train.max_epochs": 99999, "train.patience": 99999}')
