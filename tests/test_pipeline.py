@@ -11,6 +11,7 @@ from unittest.mock import patch
 
 import numpy as np
 import polars as pl
+import psutil
 import pytest
 from click.testing import CliRunner
 
@@ -179,6 +180,9 @@ def test_folds_are_the_same_in_processes_and_on_a_cluster(workspace, mlflow, log
     here = recorded(mlflow, run(log, "here")[0]["models"][DEFAULT])
     summary, progress = run(log, "pool", "--set", "run.workers=2")
     assert "2 folds at a time" in progress
+    assert not [
+        child for child in psutil.Process().children() if "uvicorn" in child.cmdline()
+    ]  # a second server
     assert recorded(mlflow, summary["models"][DEFAULT]) == here
 
     loopback = {

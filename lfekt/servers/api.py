@@ -62,6 +62,7 @@ def prepare_client(workspace: Workspace) -> None:
 def connected(url: str) -> Iterator[None]:
     """Point Prefect's clients at `url` for the block."""
     import httpx
+    from prefect import context
     from prefect.client.orchestration import get_client
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
@@ -69,11 +70,19 @@ def connected(url: str) -> Iterator[None]:
         with get_client(sync_client=True) as client:
             if error := client.api_healthcheck():
                 raise LfektError(f"The Prefect API at {url} does not answer: {error}")
+        # Plain threads, such as the one that relays a process pool's logs, see only the global settings.
+        # With no URL there, Prefect would start a second server for them.
+        before, context.GLOBAL_SETTINGS_CONTEXT = (
+            context.GLOBAL_SETTINGS_CONTEXT,
+            context.get_settings_context(),
+        )
         try:
             yield
         except httpx.HTTPError as error:
             cause = str(error).partition("\n")[0]
             raise LfektError(f"The Prefect API at {url} failed: {cause}") from error
+        finally:
+            context.GLOBAL_SETTINGS_CONTEXT = before
 
 
 @contextmanager
