@@ -59,7 +59,12 @@ def score_champion(dataset: Dataset, table: Table, champion: Champion, device: s
         if histories.is_empty():
             rows = rows.with_columns(champion=pl.lit(None, pl.Float64))
         else:
-            predictions = predict(champion.bundle, histories, device=device).select(*_ANSWER, champion="p")
+            from lfekt.fitting import threads
+
+            with threads(1):  # on a busy machine, torch's threads spend far longer waiting for each other
+                predictions = predict(champion.bundle, histories, device=device).select(
+                    *_ANSWER, champion="p"
+                )
             rows = rows.join(predictions, on=_ANSWER, how="left", maintain_order="left")
         with whole(out) as draft:
             rows.drop("exercise", "concepts", "start").write_parquet(draft)

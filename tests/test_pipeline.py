@@ -295,6 +295,18 @@ def test_a_copied_workspace_uses_its_own_artifacts(workspace, log, tmp_path):
     assert registry.get_model_version_download_uri("año 7", 1) == version.source
 
 
+def test_a_run_killed_before_its_first_line_is_marked(workspace):
+    from lfekt.servers.liveness import crash_dead_runs
+
+    code = (
+        "import os, prefect, lfekt.servers.api as api\n"
+        "with api.prefect_api(api.Workspace.locate()):\n"
+        "    prefect.flow(lambda: os._exit(9), name='lfekt')()"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 9
+    assert len(crash_dead_runs(workspace)) == 1
+
+
 def test_help_loads_no_slow_library():
     code = "import sys, lfekt.cli.main; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
