@@ -45,7 +45,7 @@ def read_registry(dataset: Dataset) -> tuple[list[Version], Champion | None]:
 def share_new(table: Table, champion: Champion) -> float:
     """The share of the table's answers that the champion's table did not hold."""
     pairs = pl.read_parquet(table.path, columns=["student", "exercise"], glob=False)
-    return champion.lineage.mark_new(pairs)["new_answer"].sum() / table.answers
+    return int(champion.lineage.mark_new(pairs)["new_answer"].sum()) / table.answers
 
 
 @task(persist_result=False, name="score the champion")
