@@ -19,7 +19,7 @@ from lfekt import folds, metrics
 from lfekt.bundle import Bundle
 from lfekt.data import features
 from lfekt.data.splits import PARTS
-from lfekt.fitting import fit_bundle
+from lfekt.fitting import fit_bundle, threads
 from lfekt.settings import Settings
 
 BRIEF_EPOCHS = 2  # a leak is in a model's wiring, so the checks need no finished fit
@@ -95,6 +95,7 @@ class Audit:
             )
             return Bundle.load(bundle)
 
+    @threads(1)
     def checks(self) -> list[Check]:
         table = self._table()
         bundle = self._brief_fit(table, "on the log as it is")
@@ -147,6 +148,7 @@ class Audit:
         if len(steps) == len(table):
             yield Leak("a step for each concept (no answer has two)", True, honest, 0.0)
 
+    @threads(1)
     def _auc(self, table: pl.DataFrame, label: str, peeking: bool = False) -> float:
         training, encoder = features.fit(table.filter(self._in("train")))
         parts = [training, *(features.encode(table.filter(self._in(part)), encoder) for part in PARTS[1:])]
