@@ -95,6 +95,12 @@ def test_a_split_file_as_people_save_it(tmp_path, text):
     assert dict(found.select("student", "part").iter_rows()) == {"007": "train", "7": "valid", "x": "test"}
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_a_split_file_keeps_accented_ids(tmp_path, encoding):
+    (tmp_path / "split.csv").write_text("student,part\nvaë gâgü,train\n", encoding)
+    assert splits.from_file(pl.Series(["vaë gâgü"]), tmp_path / "split.csv")["part"].item() == "train"
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

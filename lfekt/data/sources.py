@@ -201,6 +201,12 @@ def _decoded(stream: IO[bytes], encoding: str, settings: DataSettings) -> Iterat
     yield newlines.decode(b"", final=True)
 
 
+def read_text(path: Path) -> str:
+    """A small file, decoded as a log would be, so that its ids match a log's."""
+    with path.open("rb") as stream:
+        return "".join(_decoded(stream, _encoding(stream, DataSettings()), DataSettings()))
+
+
 def _from_text(name: str, blocks: Iterator[str], settings: DataSettings) -> Raw:
     first = next(blocks)
     if not first.strip():

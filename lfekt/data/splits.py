@@ -4,9 +4,9 @@ import csv
 import hashlib
 from pathlib import Path
 
-import charset_normalizer
 import polars as pl
 
+from lfekt.data.sources import read_text
 from lfekt.errors import LfektError
 
 TEST_SHARE = 0.3
@@ -44,7 +44,7 @@ def by_protocol(students: pl.Series, folds: int) -> pl.DataFrame:
 def _read(path: Path) -> dict[str, str]:
     if not path.is_file():
         raise LfektError(f"{path}: no such split file")
-    lines = str(charset_normalizer.from_path(path).best()).splitlines()
+    lines = read_text(path).split("\n")
     for at, line in enumerate(lines[:50]):
         for separator in ",;\t|":
             header = [name.strip(' "').lower() for name in line.split(separator)]
