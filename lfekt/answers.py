@@ -50,6 +50,10 @@ class Answers:
     def link_starts(self) -> Array:
         return offsets(self.link_counts)
 
+    def positions(self) -> Array:
+        """The place of each answer in its history."""
+        return ranges(np.zeros_like(self.lengths), self.lengths)
+
     def take(self, starts: Array, lengths: Array) -> "Answers":
         """Runs of answers, each as a history of its own."""
         rows = ranges(starts, lengths)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lfekt.answers import Answers, Array, Sizes, ranges
+from lfekt.answers import Answers, Array, Sizes
 
 
 class Batch:
@@ -127,7 +127,7 @@ class Runs(NamedTuple):
 
 def cut(answers: Answers, window: int, rng: np.random.Generator | None = None) -> Runs:
     """Cut histories into runs of at most `window`; with `rng`, long ones at a random phase."""
-    position = ranges(np.zeros_like(answers.lengths), answers.lengths)
+    position = answers.positions()
     phase = np.zeros_like(answers.lengths)
     if rng is not None:
         phase = rng.integers(window, size=len(phase)) * (answers.lengths > window)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,7 @@ import polars as pl
 
 from lfekt.data import features as featuring
 from lfekt.data.ingest import read_concept_names
-from lfekt.data.splits import PARTS, split_students
+from lfekt.data.splits import PARTS, answers_in, split_students
 from lfekt.encoder import Encoder
 from lfekt.files import whole
 from lfekt.recipe import FoldResult, ModelSettings, TrainSettings
@@ -32,12 +33,8 @@ def write_features(
     interactions: Path, split: Path, fold: int, out: Path, *, warm: Path | None = None
 ) -> None:
     """Write the fold's features and encoder. The vocabularies of the bundle `warm` grow."""
-    members = pl.read_parquet(split, glob=False).filter(fold=fold)
-
-    def answers_of(part: str) -> pl.DataFrame:
-        chosen = pl.col("student").is_in(members.filter(part=part)["student"].implode())
-        return pl.scan_parquet(interactions, glob=False).filter(chosen).collect()
-
+    table = pl.scan_parquet(interactions, glob=False)
+    answers_of = partial(answers_in, table, pl.read_parquet(split, glob=False), fold)
     with whole(out) as draft:
         draft.mkdir()
         training, encoder = featuring.fit(answers_of("train"), Encoder.load(warm) if warm else None)

@@ -23,7 +23,7 @@ def _runs(answers: Answers, windows: Windows | None) -> tuple[Runs, Array]:
     """The runs to compute, and where in each the scored answers begin."""
     if windows is None:
         return Runs(answers.starts[:-1], answers.lengths), np.zeros_like(answers.lengths)
-    position = ranges(np.zeros_like(answers.lengths), answers.lengths)
+    position = answers.positions()
     start = np.arange(len(answers)) - position + windows.start(position)
     starts, first, count = np.unique(start, return_index=True, return_counts=True)
     return Runs(starts, first + count - starts), first - starts

@@ -1,15 +1,14 @@
 """The pipeline's first fold in this process, with no server, workspace or record."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
-
-import polars as pl
 
 from lfekt import folds, metrics
 from lfekt.data import features
 from lfekt.data.ingest import read_log
-from lfekt.data.splits import PARTS, split_students
+from lfekt.data.splits import PARTS, answers_in, split_students
 from lfekt.errors import LfektError
 from lfekt.fitting import fit_bundle
 from lfekt.kernels.backends import choose_device, choose_kernels
@@ -39,11 +38,8 @@ def fit(
     for line in read.report.lines():
         progress(line)
     given = Path(chosen.split) if chosen.split else None
-    members = split_students(read.table.lazy(), chosen.folds, given).filter(fold=0)
-
-    def answers_of(part: str) -> pl.DataFrame:
-        return read.table.filter(pl.col("student").is_in(members.filter(part=part)["student"].implode()))
-
+    table = read.table.lazy()
+    answers_of = partial(answers_in, table, split_students(table, chosen.folds, given), 0)
     train, encoder = features.fit(answers_of("train"))
     valid, test = (features.encode(answers_of(part), encoder) for part in PARTS[1:])
     bundle = fit_bundle(

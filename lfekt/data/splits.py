@@ -103,3 +103,9 @@ def split_students(interactions: pl.LazyFrame, folds: int, given: Path | None = 
                     f"A single class: all answers of the {part} students of fold {fold} are alike."
                 )
     return split
+
+
+def answers_in(interactions: pl.LazyFrame, split: pl.DataFrame, fold: int, part: str) -> pl.DataFrame:
+    """The answers of one part of one fold, in the table's order."""
+    students = split.filter(fold=fold, part=part)["student"]
+    return interactions.filter(pl.col("student").is_in(students.implode())).collect()

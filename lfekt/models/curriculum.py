@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lfekt.answers import Answers, Array, Sizes, ranges
+from lfekt.answers import Answers, Array, Sizes
 from lfekt.batching import Batch
 from lfekt.models import easiness
 from lfekt.models.base import Layer
@@ -53,7 +53,7 @@ class Curriculum(Layer):
 
     def prepare(self, train: Answers, common: int, earlier: "Curriculum | None") -> Answers:
         keys, rows = train.columns["exercise_key"], self.rows.numpy()
-        tries = tries_before(keys, ranges(np.zeros_like(train.lengths), train.lengths))
+        tries = tries_before(keys, train.positions())
         counts = np.bincount(uses(train, len(self.facts), tries).ravel(), minlength=len(rows))
         counts[FIRST_TRY::USES] = 0  # which the exercise's own row serves
         if earlier:
