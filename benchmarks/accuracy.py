@@ -16,13 +16,13 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from lfekt import folds, metrics
-from lfekt.data import features
 from lfekt.data.ingest import read_log
-from lfekt.data.splits import PARTS, split_students
-from lfekt.fitting import fit_bundle
-from lfekt.models.plus import PlusConfig
-from lfekt.recipe import ModelSettings
+from lfekt.evaluation import metrics
+from lfekt.evaluation.folds import Fold
+from lfekt.evaluation.intervals import auc_lead
+from lfekt.features.splits import split_students
+from lfekt.models.plus.model import PlusConfig
+from lfekt.settings import ModelSettings, Settings
 from lfekt.simulation.learners import simulate
 
 OURS = "lfekt-plus"
@@ -34,28 +34,20 @@ SIMULATED = {
 }
 
 
-class Fold:
-    def __init__(self, log: Path, fold: int = 0) -> None:
-        self.name = log.name.partition(".")[0]
-        table = simulate(**SIMULATED[self.name], seed=5) if self.name in SIMULATED else read_log(log).table
-        given = next(log.parent.glob(f"{self.name}.split.csv"), None)
-        split = split_students(table.lazy(), 5, given)
-        if given and fold:  # other folds of a given split deal its train and valid students anew
-            turn = pl.int_range(pl.len()).over(pl.col("part") == "test") % 4 == fold - 1
-            dealt = pl.when(turn).then(pl.lit("valid")).otherwise(pl.lit("train"))
-            split = split.with_columns(fold=fold, part=pl.when(part="test").then("part").otherwise(dealt))
-        members = {part: split.filter(fold=fold, part=part) for part in PARTS}
-        self.parts = {p: table.join(m, "student", "semi", maintain_order="left") for p, m in members.items()}
-        train, self.encoder = features.fit(self.parts["train"])
-        self.train = features.to_answers(train)
-        self.valid = features.to_answers(features.encode(self.parts["valid"], self.encoder))
+def fold_of(log: Path, number: int = 0) -> Fold:
+    name = name_of(log)
+    table = (simulate(**SIMULATED[name], seed=5) if name in SIMULATED else read_log(log).table).lazy()
+    given = next(log.parent.glob(f"{name}.split.csv"), None)
+    split = split_students(table, 5, given)
+    if given and number:  # other folds of a given split deal its train and valid students anew
+        turn = pl.int_range(pl.len()).over(pl.col("part") == "test") % 4 == number - 1
+        dealt = pl.when(turn).then(pl.lit("valid")).otherwise(pl.lit("train"))
+        split = split.with_columns(fold=number, part=pl.when(part="test").then("part").otherwise(dealt))
+    return Fold.of(table, split, number)
 
-    def fit(self, model: str, seed: int = 0, **options):
-        settings = ModelSettings(options=options)
-        return fit_bundle(model, self.encoder, self.train, self.valid, model_settings=settings, seed=seed)
 
-    def test(self, bundle) -> pl.DataFrame:
-        return folds.predict(bundle, self.parts["test"])
+def name_of(log: Path) -> str:
+    return log.name.partition(".")[0]
 
 
 def show(**figures) -> None:
@@ -68,42 +60,44 @@ def lead(own: pl.DataFrame, rivals: dict[str, pl.DataFrame], rows: pl.Expr) -> d
     aucs = {name: metrics.auc(both["correct"], both["p_right"]) for name, both in paired.items()}
     best = max(aucs, key=aucs.__getitem__)
     both = paired[best]
-    found = metrics.paired_bootstrap(both["student"], both["correct"], both["p"], both["p_right"])
+    found = auc_lead(both, "p", "p_right")
     return {"rival": best, "rival_auc": aucs[best], "lead": found.mean, "interval": [found.low, found.high]}
 
 
-def compare(fold: Fold, given: argparse.Namespace) -> None:
-    folder, scores = given.predictions / fold.name, []
+def compare(log: Path, given: argparse.Namespace) -> None:
+    fold, folder, scores = fold_of(log), given.predictions / name_of(log), []
     folder.mkdir(parents=True, exist_ok=True)
     for seed in reversed(range(given.seeds)):
-        began, bundle = time.process_time(), fold.fit(OURS, seed)
+        began, bundle = time.process_time(), fold.fit(OURS, Settings(seed=seed))
         seconds, own = time.process_time() - began, fold.test(bundle)
         valid = {"valid_auc": bundle.notes["result"]["valid_auc"], "cpu_seconds": seconds}
         scores.append(metrics.score(own["correct"], own["p"]) | valid)
     if scores:
         own.write_parquet(folder / f"{OURS}.parquet")
         means = {name: np.mean([each[name] for each in scores]) for name in scores[0]}
-        show(log=fold.name, **means, seeds=[each["auc"] for each in reversed(scores)])
+        show(log=name_of(log), **means, seeds=[each["auc"] for each in reversed(scores)])
     for rival in given.rivals:
         if not (folder / f"{rival}.parquet").exists():
-            fold.test(fold.fit(rival)).write_parquet(folder / f"{rival}.parquet")
+            fold.test(fold.fit(rival, Settings())).write_parquet(folder / f"{rival}.parquet")
     rivals = {name: pl.read_parquet(folder / f"{name}.parquet") for name in given.rivals}
     if rivals:
         own = pl.read_parquet(folder / f"{OURS}.parquet")
-        show(log=fold.name, rows="all", **lead(own, rivals, pl.lit(True)))
-        show(log=fold.name, rows="first ten", **lead(own, rivals, pl.col("order") < 10))
+        show(log=name_of(log), rows="all", **lead(own, rivals, pl.lit(True)))
+        show(log=name_of(log), rows="first ten", **lead(own, rivals, pl.col("order") < 10))
 
 
-def ablate(fold: Fold, switches: list[str]) -> None:
+def ablate(log: Path, switches: list[str]) -> None:
+    fold = fold_of(log)
     for switch in switches:
-        bundle = fold.fit(OURS, **{} if switch == "nothing" else {switch: False})
-        show(log=fold.name, without=switch, valid_auc=bundle.notes["result"]["valid_auc"])
+        options = {} if switch == "nothing" else {switch: False}
+        bundle = fold.fit(OURS, Settings(model=ModelSettings(options=options)))
+        show(log=name_of(log), without=switch, valid_auc=bundle.notes["result"]["valid_auc"])
 
 
 def ensemble(log: Path) -> None:
-    each = [(fold := Fold(log, index)).test(fold.fit(OURS)) for index in range(5)]
+    each = [(fold := fold_of(log, index)).test(fold.fit(OURS, Settings())) for index in range(5)]
     mean = np.mean([rows["p"].to_numpy() for rows in each], 0)
-    show(log=fold.name, ensemble_auc=metrics.auc(each[0]["correct"], mean))
+    show(log=name_of(log), ensemble_auc=metrics.auc(each[0]["correct"], mean))
 
 
 def main() -> None:
@@ -119,9 +113,9 @@ def main() -> None:
         if given.ensemble:
             ensemble(log)
         elif given.ablate is not None:
-            ablate(Fold(log), given.ablate or ["nothing", *SWITCHES])
+            ablate(log, given.ablate or ["nothing", *SWITCHES])
         else:
-            compare(Fold(log), given)
+            compare(log, given)
 
 
 if __name__ == "__main__":

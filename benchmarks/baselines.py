@@ -24,15 +24,19 @@ from torch import Tensor
 from torch.nn import functional
 
 from benchmarks.peers import peer
-from lfekt import buckets, folds, metrics, training
-from lfekt.answers import Answers, Sizes
-from lfekt.batching import Batch, cut, group
-from lfekt.data import features
 from lfekt.data.ingest import read_log
-from lfekt.data.splits import PARTS, split_students
-from lfekt.fitting import fit_bundle, threads
+from lfekt.evaluation import metrics
+from lfekt.evaluation.folds import Fold
+from lfekt.features import buckets
+from lfekt.features.answers import Answers, Sizes
+from lfekt.features.batch import Batch
+from lfekt.features.splits import answers_in, split_students
 from lfekt.kernels.backends import load_kernels
 from lfekt.models.registry import lookup
+from lfekt.settings import Settings
+from lfekt.training import loop
+from lfekt.training.batching import cut, group
+from lfekt.training.fitting import threads
 
 CPU = torch.device("cpu")
 IN_PYKT = ("dkt", "dkvmn", "sakt", "akt", "lpkt")
@@ -92,7 +96,7 @@ def speed(name: str, train: Answers, sizes: Sizes, given: argparse.Namespace) ->
     groups = list(group(runs.lengths, order, answers=2**31, sequences=given.sequences))[: given.batches]
     parts = [train.take(runs.starts[members], runs.lengths[members]) for members in groups]
     own = spec.model(config, sizes).place(CPU, load_kernels("numba"))
-    ours = rate(partial(training.step, own, training.optimiser_for(own, spec.recipe)), parts, sizes)
+    ours = rate(partial(loop.step, own, loop.optimiser_for(own, spec.recipe)), parts, sizes)
     other, predict = pykt_model(name, config, sizes, given.window, train)
     theirs = rate(partial(pykt_step, predict, torch.optim.Adam(other.parameters())), parts, sizes)
     weights = [sum(p.numel() for p in model.parameters()) for model in (own, other)]
@@ -114,18 +118,17 @@ def pybkt_model() -> Any:
     return peer("pyBKT.models.Model").Model(seed=0, num_fits=1, parallel=False)
 
 
-def against_pybkt(parts: dict[str, pl.DataFrame]) -> dict[str, object]:
+def against_pybkt(table: pl.LazyFrame, split: pl.DataFrame) -> dict[str, object]:
     """pyBKT knows one concept for an answer, so both see each answer's first."""
-    parts = {name: part.with_columns(pl.col("concepts").list.head(1)) for name, part in parts.items()}
-    train, encoder = features.fit(parts["train"])
-    valid = features.encode(parts["valid"], encoder)
-    began = time.process_time()
-    bundle = fit_bundle("bkt", encoder, features.to_answers(train), features.to_answers(valid), device="cpu")
-    seconds, ours = time.process_time() - began, folds.predict(bundle, parts["test"])
+    table = table.with_columns(pl.col("concepts").list.head(1))
+    fold, began = Fold.of(table, split), time.process_time()
+    bundle = fold.fit("bkt", Settings(device="cpu"))
+    seconds, ours = time.process_time() - began, fold.test(bundle)
     skill = "k" + pl.col("concepts").list.join("").str.encode("hex")  # pyBKT reads names as patterns
     columns = {"order_id": pl.int_range(pl.len()), "user_id": "student", "skill_name": skill}
     train_frame, test_frame = (
-        parts[name].select("correct", **columns).to_pandas() for name in ("train", "test")
+        answers_in(table, split, 0, name).select("correct", **columns).to_pandas()
+        for name in ("train", "test")
     )
     model = pybkt_model()
     began = time.process_time()
@@ -150,14 +153,13 @@ def main() -> None:
     parser.add_argument("--sequences", type=int, default=32, help="in a batch")
     parser.add_argument("--batches", type=int, default=4)
     given = parser.parse_args()
-    table = read_log(given.log).table
-    split = split_students(table.lazy(), 5, given.split).filter(fold=0)
-    parts = {p: table.join(split.filter(part=p), "student", "semi", maintain_order="left") for p in PARTS}
-    featurised, encoder = features.fit(parts["train"])
-    train = features.to_answers(featurised)
+    table = read_log(given.log).table.lazy()
+    split = split_students(table, 5, given.split)
+    fold = Fold.of(table, split)
+    train, sizes = fold.answers("train"), fold.encoder.sizes
     with threads(1):
         for name in given.models:
-            found = against_pybkt(parts) if name == "bkt" else speed(name, train, encoder.sizes, given)
+            found = against_pybkt(table, split) if name == "bkt" else speed(name, train, sizes, given)
             print(json.dumps(found), flush=True)
 
 

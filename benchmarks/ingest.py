@@ -33,16 +33,20 @@ def simulated(path: Path, layout: str, students: int, sizes: dict[str, int]) -> 
 
 
 def ours(log: Path, out: Path, folds: int, validated: bool) -> Iterator[str]:
+    import polars as pl
+
     from lfekt import environment
     from lfekt.data.ingest import ingest
-    from lfekt.folds import FEATURES, write_features, write_split
+    from lfekt.evaluation.folds import FEATURES, Fold
+    from lfekt.features.splits import split_students
 
     environment.prepare()
-    table, split = out / "interactions.parquet", out / "split.parquet"
+    table = out / "interactions.parquet"
     yield f"ingest of {ingest(log, table).rows_in:,} rows"
-    write_split(table, split, folds=5)
+    rows = pl.scan_parquet(table)
+    split = split_students(rows, 5)
     for fold in range(folds):
-        write_features(table, split, fold, out / f"fold-{fold}")
+        Fold.of(rows, split, fold).save(out / f"fold-{fold}")
     yield f"split, and features of {folds} fold(s)"
     if validated:
         from lfekt.expectations import frames

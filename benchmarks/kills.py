@@ -25,7 +25,7 @@ from lfekt.workspace import Workspace
 
 LOADED = [
     "lfekt.flows.retrain",
-    "lfekt.fitting",
+    "lfekt.training.fitting",
     "great_expectations",
     "mlflow.pyfunc",
     "torch._dynamo",

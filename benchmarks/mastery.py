@@ -18,9 +18,9 @@ import polars as pl
 from scipy.stats import spearmanr
 
 import lfekt
-from lfekt import metrics
 from lfekt.data.ingest import read_log
-from lfekt.data.splits import split_students
+from lfekt.evaluation import metrics
+from lfekt.features.splits import answers_in, split_students
 from lfekt.simulation.learners import simulate
 from lfekt.tracing import logs
 
@@ -45,8 +45,7 @@ def trained(log, name, model, split, folder):
 
 def held_out(table, split, part, answers):
     """Whole students of a part, up to about so many answers."""
-    members = split_students(table.lazy(), 5, split).filter(fold=0, part=part)["student"]
-    rows = table.filter(pl.col("student").is_in(members.implode()))
+    rows = answers_in(table.lazy(), split_students(table.lazy(), 5, split), 0, part)
     return rows.filter(pl.col("student").is_in(rows["student"].head(answers).unique().implode()))
 
 
@@ -61,7 +60,7 @@ def before_each_answer(tracer, table) -> Iterator[tuple[dict, lfekt.State]]:
 
 def bkt_known(tracer, state, concept):
     """BKT's own mastery: the chance that the concept is in the learned state."""
-    key, keys = tracer.core.concept_keys[concept], state.memory["keys"].tolist()
+    key, keys = tracer.predictor.concept_keys[concept], state.memory["keys"].tolist()
     if key in keys:
         return float(state.memory["beliefs"][keys.index(key)].softmax(0)[1])
     model = tracer.bundle.model
@@ -77,7 +76,7 @@ def agreement(found: pl.DataFrame, column: str) -> dict[str, float]:
 
 def alone(tracer, state, concepts):
     """The model's chance on a typical exercise, before mastery's term for the last run."""
-    return tracer.core.typical(state, concepts, tracer.core.next_start(state, None))
+    return tracer.predictor.typical(state, concepts, tracer.predictor.next_start(state, None))
 
 
 def at_first_tries(tracer, table) -> pl.DataFrame:
@@ -126,7 +125,7 @@ def runs_of(answers) -> list[tuple[int, int]]:
 
 def over_runs(tracer, table) -> dict[str, float]:
     moves, histories = {0: [], 1: []}, table.partition_by("student", as_dict=True)
-    stops = logs.journeys(tracer.core, table, lambda own: [stop for run in runs_of(own) for stop in run])
+    stops = logs.journeys(tracer.predictor, table, lambda own: [stop for run in runs_of(own) for stop in run])
     for student, states in stops:
         for before, after in zip(states[::2], states[1::2], strict=True):
             row = histories[student,].row(before.answers, named=True)

@@ -16,11 +16,14 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from benchmarks.accuracy import OURS, Fold, show
+from benchmarks.accuracy import OURS, fold_of, show
 from benchmarks.peers import peer
-from lfekt import metrics
-from lfekt.batching import Batch, cut, group
-from lfekt.fitting import fit_bundle, threads
+from lfekt.evaluation import metrics
+from lfekt.evaluation.folds import Fold
+from lfekt.features.batch import Batch
+from lfekt.settings import Settings
+from lfekt.training.batching import cut, group
+from lfekt.training.fitting import threads
 
 
 def akt_curve(fold: Fold, given: argparse.Namespace) -> list[tuple[float, float]]:
@@ -42,13 +45,13 @@ def akt_curve(fold: Fold, given: argparse.Namespace) -> list[tuple[float, float]
 
     while len(curve) < 4 or max(auc for _, auc in curve[-3:]) > max(auc for _, auc in curve[:-3]):
         model.train()
-        for p, correct, penalty in outputs(fold.train):
+        for p, correct, penalty in outputs(fold.answers("train")):
             optimiser.zero_grad()
             (functional.binary_cross_entropy(p, correct) + penalty).backward()
             optimiser.step()
         model.eval()
         with torch.no_grad():
-            p, correct, _ = zip(*outputs(fold.valid), strict=True)
+            p, correct, _ = zip(*outputs(fold.answers("valid")), strict=True)
         curve.append((time.process_time() - began, metrics.auc(torch.cat(correct), torch.cat(p))))
         show(model="pykt akt", seconds=curve[-1][0], valid_auc=curve[-1][1])
     return curve
@@ -61,7 +64,7 @@ def our_curve(fold: Fold) -> list[tuple[float, float]]:
         if "valid AUC" in line:
             seconds.append(time.process_time() - began)
 
-    bundle = fit_bundle(OURS, fold.encoder, fold.train, fold.valid, device="cpu", progress=note)
+    bundle = fold.fit(OURS, Settings(device="cpu"), progress=note)
     return list(zip(seconds, (e["valid_auc"] for e in bundle.notes["result"]["curves"]), strict=True))
 
 
@@ -71,7 +74,7 @@ def main() -> None:
     parser.add_argument("--dim", type=int, default=64)
     parser.add_argument("--blocks", type=int, default=2)
     given = parser.parse_args()
-    fold = Fold(given.log)
+    fold = fold_of(given.log)
     with tempfile.TemporaryDirectory() as empty_cache, threads(1):
         os.environ["NUMBA_CACHE_DIR"] = empty_cache
         ours = {"first use": our_curve(fold), "compiled": our_curve(fold)}

@@ -14,12 +14,12 @@ from pathlib import Path
 import polars as pl
 
 from benchmarks.accuracy import show
-from lfekt import folds
-from lfekt.data import features
-from lfekt.encoder import Encoder
-from lfekt.fitting import fit_bundle
-from lfekt.recipe import TrainSettings
+from lfekt.evaluation import folds
+from lfekt.features import encoding
+from lfekt.features.encoder import Encoder
+from lfekt.settings import resolve
 from lfekt.simulation.learners import simulate
+from lfekt.training.fitting import fit_bundle
 
 LOGS = {
     "small": {"students": 2000, "exercises": 3000, "concepts": 200},
@@ -29,19 +29,17 @@ LOGS = {
 
 
 def write(shape: dict[str, int], folder: Path) -> None:
-    table, encoder = features.fit(simulate(**shape))
+    table, encoder = encoding.fit(simulate(**shape))
     table.write_parquet(folder / folds.FEATURES)
     encoder.save(folder)
 
 
 def epoch(model: str, folder: Path) -> dict[str, float]:
     """Every answer trains, and a few students stand in for validation."""
-    train, encoder = features.to_answers(pl.read_parquet(folder / folds.FEATURES)), Encoder.load(folder)
-    few, once, marks = train.take(train.starts[:20], train.lengths[:20]), TrainSettings(max_epochs=1), []
-    fit_bundle(model, encoder, few, few, train_settings=once)  # loads the kernels
-    fit_bundle(
-        model, encoder, train, few, train_settings=once, progress=lambda _: marks.append(time.process_time())
-    )
+    train, encoder = encoding.to_answers(pl.read_parquet(folder / folds.FEATURES)), Encoder.load(folder)
+    few, once, marks = train.take(train.starts[:20], train.lengths[:20]), resolve({"train.max_epochs": 1}), []
+    fit_bundle(model, encoder, few, few, once)  # loads the kernels
+    fit_bundle(model, encoder, train, few, once, progress=lambda _: marks.append(time.process_time()))
     return {
         "answers": len(train),
         "concepts": encoder.sizes.concepts,

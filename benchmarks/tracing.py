@@ -19,8 +19,8 @@ import torch
 import lfekt
 from benchmarks.mastery import split_of, trained
 from benchmarks.peers import peer
-from lfekt import buckets
 from lfekt.data.ingest import read_log
+from lfekt.features import buckets
 
 HISTORY = 200
 

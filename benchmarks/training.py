@@ -24,13 +24,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from benchmarks.peers import peer
-from lfekt import buckets, training
-from lfekt.answers import Answers, Sizes
-from lfekt.batching import Batch, cut, group
 from lfekt.errors import LfektError
+from lfekt.features import buckets
+from lfekt.features.answers import Answers, Sizes
+from lfekt.features.batch import Batch
 from lfekt.kernels.backends import choose_device, choose_kernels
-from lfekt.kernels.knowledge import plan
+from lfekt.kernels.learn_forget import plan
 from lfekt.models.registry import lookup
+from lfekt.training import loop
+from lfekt.training.batching import cut, group
 
 PEERS = {"eduktm": "EduKTM", "pykt": "pykt"}
 Step = Callable[[Answers], object]
@@ -49,11 +51,11 @@ class Case:
 
 
 def save_arrays(log: Path, out: Path) -> None:
-    from lfekt.data import features
     from lfekt.data.ingest import read_log
+    from lfekt.features import encoding
 
-    table, encoder = features.fit(read_log(log).table)
-    write_arrays(features.to_answers(table), encoder.sizes, out)
+    table, encoder = encoding.fit(read_log(log).table)
+    write_arrays(encoding.to_answers(table), encoder.sizes, out)
 
 
 def write_arrays(answers: Answers, sizes: Sizes, out: Path) -> None:
@@ -76,10 +78,10 @@ def ours(case: Case, answers: Answers, sizes: Sizes) -> tuple[torch.nn.Module, S
     model = spec.model(replace(spec.config, dim=case.dim), sizes).place(
         device, choose_kernels(case.backend, device)
     )
-    optimiser = training.optimiser_for(model, spec.recipe)
+    optimiser = loop.optimiser_for(model, spec.recipe)
     return (
         model,
-        lambda part: training.step(model, optimiser, model.batch(part)),
+        lambda part: loop.step(model, optimiser, model.batch(part)),
         lambda part: model(model.batch(part)),
     )
 

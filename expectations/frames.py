@@ -6,7 +6,7 @@ from pathlib import Path
 import polars as pl
 import polars.selectors as cs
 
-from lfekt import buckets
+from lfekt.features import buckets
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import polars as pl
 
 from lfekt.errors import LfektError
 from lfekt.expectations.frames import Subject
-from lfekt.files import whole
+from lfekt.files import atomic_write
 
 BATCH_ROWS = 500_000
 EXAMPLES = 5
@@ -63,7 +63,7 @@ class Validation:
         return [rule for rule in self.rules if not rule.critical and not rule.passed]
 
     def save(self, path: Path) -> None:
-        with whole(path) as draft:
+        with atomic_write(path) as draft:
             draft.write_text(json.dumps(asdict(self)))
 
     @classmethod

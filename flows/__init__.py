@@ -1,4 +1,8 @@
-"""The Prefect flows."""
+"""The Prefect flows: the order of the tasks.
+
+May import: tasks, expectations, data, kernels, models, training, evaluation, reports, retraining, servers,
+prefect.
+"""
 
 from lfekt import environment
 

@@ -1,6 +1,5 @@
 """Raw logs to scored folds in MLflow, and the best model before the gate."""
 
-import math
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +7,12 @@ from prefect import flow
 
 from lfekt.flows import stages
 from lfekt.settings import resolve
-from lfekt.tasks import gate, ingest
+from lfekt.tasks import ingest
 from lfekt.tasks.reporting import log, publish
 from lfekt.tasks.results import Evaluation, Variant
 from lfekt.tasks.tracking import runs
 from lfekt.text import columns
-from lfekt.workspace import Dataset, name_after
+from lfekt.workspace import Dataset
 
 
 @flow(name="lfekt", persist_result=False)
@@ -27,9 +26,7 @@ def full_pipeline(
         dataset: Its name. By default the first log's or, with no logs, each dataset in `logs/`.
         settings: Nested or dotted keys, such as `{"folds": 3, "train.max_epochs": 10}`.
     """
-    paths = [Path(log).expanduser() for log in logs or ()]
-    name = str(dataset) if dataset is not None else name_after(paths[0]) if paths else None
-    return stages.each_dataset(name, lambda opened: _run(opened, paths, settings))
+    return stages.on_logs(logs, dataset, lambda opened, paths: _run(opened, paths, settings))
 
 
 def _run(dataset: Dataset, logs: list[Path], given: dict[str, Any] | None) -> dict[str, Any]:
@@ -42,14 +39,8 @@ def _run(dataset: Dataset, logs: list[Path], given: dict[str, Any] | None) -> di
     evaluations = stages.fit(dataset, prepared, variants)
     run_ids = {each.variant.name: runs.track(dataset, prepared, each) for each in evaluations}
 
-    best = max(evaluations, key=_validation_auc)
-    history, champion = gate.read_registry(dataset)
-    if known := [version for version in history if version.bundle_key == best.bundle.name]:
-        outcome = gate.Outcome(
-            "unchanged", champion.version if champion else None, f"this model is version {known[0].version}"
-        )
-    else:
-        outcome = stages.challenge(dataset, prepared, best, run_ids[best.variant.name], champion)
+    best = max(evaluations, key=lambda each: each.valid_auc)
+    outcome = stages.challenge(dataset, prepared, best, run_ids[best.variant.name])
 
     header = ("model", "AUC", "accuracy", "log loss", "calibration error", "epochs", "train s")
     rows = [_row(each) for each in evaluations]
@@ -60,31 +51,14 @@ def _run(dataset: Dataset, logs: list[Path], given: dict[str, Any] | None) -> di
         ("Bundle", best.bundle),
         ("Validation", prepared.page),
         ("MLflow", runs.link(dataset)),
-        ("Champion", outcome.describe(dataset)),
+        ("Champion", outcome.describe(dataset.name)),
     ]
     report = [note, *columns(header, rows), "", *(f"{what:<12} {where}" for what, where in places)]
-    for line in report:
-        log(line)
+    log(*report)
     models = {
-        each.variant.name: each.figures()
-        | {
-            "predictions": str(each.predictions),
-            "bundle": str(each.bundle),
-            "mlflow_run_id": run_ids[each.variant.name],
-        }
-        for each in evaluations
+        each.variant.name: each.figures() | each.places(run_ids[each.variant.name]) for each in evaluations
     }
     return {"dataset": dataset.name, "interactions": table.answers, "models": models, "report": report}
-
-
-def _validation_auc(evaluation: Evaluation) -> float:
-    """Models are chosen on validation students, never on the test students that the gate will use."""
-    known = [
-        fold.training.valid_auc
-        for fold in evaluation.folds
-        if math.isfinite(fold.training.valid_auc or math.nan)
-    ]
-    return sum(known) / len(known) if known else 0.0
 
 
 def _row(evaluation: Evaluation) -> tuple[object, ...]:

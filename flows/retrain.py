@@ -1,24 +1,21 @@
 """Take in new logs, train on from the champion, and promote the result if it passes the gate."""
 
-import math
 from dataclasses import asdict, replace
 from typing import Any
 
 from prefect import flow
 
-from lfekt.errors import LfektError
+from lfekt.data.stored import StoredTable
 from lfekt.expectations.runner import ValidationFailed
 from lfekt.flows import stages
-from lfekt.settings import resolve
+from lfekt.retraining.champion import plan_challenger
+from lfekt.retraining.gate import Outcome
+from lfekt.settings import Overrides, resolve
 from lfekt.tasks import gate, ingest
 from lfekt.tasks.reporting import log, say
-from lfekt.tasks.results import Table, Variant
+from lfekt.tasks.results import Variant
 from lfekt.tasks.tracking import runs
 from lfekt.workspace import Dataset, Workspace
-
-# A warm start gets this many epochs if every answer is new, and fewer in proportion. The champion has
-# already met the old answers many times.
-WARM_EPOCHS = 20
 
 
 @flow(name="lfekt", persist_result=False)
@@ -40,38 +37,29 @@ def retrain(
 
 
 def _run(dataset: Dataset, given: dict[str, Any] | None, rebuild: bool) -> dict[str, Any]:
-    layers = stages.given_for(dataset, given)
+    sources = stages.given_for(dataset, given)
     try:
-        table, set_aside = ingest.take_in(dataset, resolve(*layers).data, rebuild)
+        table, set_aside = ingest.take_in(dataset, resolve(*sources).data, rebuild)
     except ingest.NothingToRead as nothing:
-        _, champion = gate.read_registry(dataset)
+        _, champion = gate.read_versions(dataset)
         if champion is None:
             raise
-        outcome = gate.Outcome("unchanged", champion.version, str(nothing))
+        outcome = Outcome("unchanged", champion.version, str(nothing))
     else:
-        outcome = _train(dataset, table, layers)
+        outcome = _train(dataset, table, sources)
         if set_aside:
             outcome = replace(outcome, reason=f"{outcome.reason}; set aside: {', '.join(set_aside)}")
-    log(outcome.describe(dataset))
+    log(outcome.describe(dataset.name))
     return asdict(outcome)
 
 
-def _train(dataset: Dataset, table: Table, layers: list[Any]) -> gate.Outcome:
-    history, champion = gate.read_registry(dataset)
+def _train(dataset: Dataset, table: StoredTable, sources: list[Overrides]) -> Outcome:
+    history, champion = gate.read_versions(dataset)
     current = champion.version if champion else None
     if judged := [version for version in history if version.data == table.fingerprint]:
-        return gate.Outcome("unchanged", current, f"no new answers since version {judged[-1].version}")
+        return Outcome("unchanged", current, f"no new answers since version {judged[-1].version}")
 
-    # The challenger has the champion's shape, unless the user asks for another: then it starts afresh.
-    inherited = champion.lineage.recipe() if champion else {}
-    settings, shape = resolve(inherited, *layers), resolve(inherited)
-    if settings.split:
-        raise LfektError("Retraining cannot use a split file: it would leave out every new student")
-    model = shape.models[0] if shape.models[0] in settings.models else settings.models[0]
-    warm = champion.bundle if champion and (model, settings.model) == (shape.models[0], shape.model) else None
-    if champion and warm and settings.train.max_epochs is None:
-        epochs = max(2, math.ceil(WARM_EPOCHS * gate.share_new(table, champion)))
-        settings = replace(settings, train=replace(settings.train, max_epochs=epochs))
+    model, settings, warm = plan_challenger(champion, table, sources)
     variant = Variant(model, model, settings)
     stages.check([variant])
     say(f"Training {model} {f'on from version {current}' if warm else 'from scratch'}")
@@ -81,7 +69,7 @@ def _train(dataset: Dataset, table: Table, layers: list[Any]) -> gate.Outcome:
     except ValidationFailed as failure:
         if champion is None:
             raise
-        return gate.Outcome("kept", current, str(failure))
+        return Outcome("kept", current, str(failure))
     [challenger] = stages.fit(dataset, prepared, [variant], warm=warm, lasting=False)
     run = runs.track(dataset, prepared, challenger, artifacts=False)
-    return stages.challenge(dataset, prepared, challenger, run, champion, warm=warm is not None)
+    return stages.challenge(dataset, prepared, challenger, run, warm=warm is not None)

@@ -8,15 +8,16 @@ from typing import Any, TypeVar
 from prefect.context import TagsContext
 from prefect.runtime import flow_run
 
+from lfekt.data.stored import StoredTable
 from lfekt.errors import LfektError
-from lfekt.retraining.gate import Verdict
+from lfekt.retraining.gate import Outcome, Verdict
 from lfekt.servers import liveness
-from lfekt.settings import Settings, read_file
+from lfekt.settings import Overrides, Settings, read_file
 from lfekt.tasks import featurize, gate, placement, train, validate
 from lfekt.tasks.reporting import say
-from lfekt.tasks.results import Evaluation, Prepared, Table, Variant
-from lfekt.tasks.tracking.versions import Champion
-from lfekt.workspace import Dataset, Workspace
+from lfekt.tasks.results import Evaluation, Prepared, Variant
+from lfekt.tasks.tracking import runs
+from lfekt.workspace import Dataset, Workspace, name_after
 
 Result = TypeVar("Result")
 
@@ -55,19 +56,33 @@ def each_dataset(name: str | None, work: Callable[[Dataset], Result]) -> dict[st
     return results
 
 
+def on_logs(
+    logs: list[str] | None, name: str | int | None, work: Callable[[Dataset, list[Path]], Result]
+) -> dict[str, Result]:
+    """`each_dataset`, where logs that are named make one dataset."""
+    paths = [Path(log).expanduser() for log in logs or ()]
+    named = str(name) if name is not None else name_after(paths[0]) if paths else None
+    return each_dataset(named, lambda dataset: work(dataset, paths))
+
+
 def check(variants: Sequence[Variant]) -> None:
     """Refuse an unknown model, option or device before any long work."""
     from lfekt.kernels.backends import choose_device
     from lfekt.models.registry import configure
 
     for variant in variants:
-        configure(variant.model, variant.settings.model, variant.settings.train)
+        configure(variant.model, variant.settings)
         if not variant.settings.run.dask:
             choose_device(variant.settings.device)
 
 
 def prepare(
-    dataset: Dataset, table: Table, settings: Settings, *, first: int | None = None, warm: Path | None = None
+    dataset: Dataset,
+    table: StoredTable,
+    settings: Settings,
+    *,
+    first: int | None = None,
+    warm: Path | None = None,
 ) -> Prepared:
     """Validate, split, featurize and validate again: every fold, or the `first` few."""
     checks = [validate.validate_interactions(dataset, table)]
@@ -108,39 +123,33 @@ def fit(
 
 
 def challenge(
-    dataset: Dataset,
-    prepared: Prepared,
-    challenger: Evaluation,
-    run: str,
-    champion: Champion | None,
-    *,
-    warm: bool = False,
-) -> gate.Outcome:
+    dataset: Dataset, prepared: Prepared, challenger: Evaluation, run: str, warm: bool = False
+) -> Outcome:
     """Measure drift, put fold 0's model before the gate, and register it with its verdict."""
-    scored, drift = None, {}
+    history, champion = gate.read_versions(dataset)
+    current = champion.version if champion else None
+    if known := [version for version in history if version.bundle_key == challenger.bundle.name]:
+        return Outcome("unchanged", current, f"this model is version {known[0].version}")
+    scored, drift, device = None, {}, challenger.variant.settings.device
     try:
         if champion:
-            scored = gate.score_champion(
-                dataset, prepared.table, champion, challenger.variant.settings.device
-            )
+            scored = gate.score_champion(dataset, prepared.table, champion, device)
             drift = gate.measure_drift(dataset, scored, champion)
-    except (
-        LfektError
-    ) as error:  # such as a user's own model whose file is gone: this run's results still stand
+    except LfektError as error:  # such as a user's own model whose file is gone: this run's results stand
         verdict = Verdict(False, f"the champion cannot be scored: {error}")
     else:
         verdict = gate.judge(dataset, prepared, challenger, scored)
-    version = gate.register(dataset, prepared, challenger, run, verdict, champion if warm else None, drift)
+    runs.add_metrics(dataset, run, drift | verdict.figures())
+    parent = champion.lineage if champion and warm else None
+    version = gate.register(dataset, prepared, challenger, run, verdict, parent)
     if verdict.promoted:
-        return gate.Outcome("promoted", version, verdict.reason)
-    return gate.Outcome(
-        "kept", champion.version if champion else None, f"version {version} is rejected: {verdict.reason}"
-    )
+        return Outcome("promoted", version, verdict.reason)
+    return Outcome("kept", current, f"version {version} is rejected: {verdict.reason}")
 
 
-def given_for(dataset: Dataset, given: Mapping[str, Any] | None) -> list[Mapping[str, Any]]:
-    """The user's layers of settings: `logs/DATASET.toml`, then those of this run."""
+def given_for(dataset: Dataset, given: Mapping[str, Any] | None) -> list[Overrides]:
+    """The user's settings: `logs/DATASET.toml`, then those of this run."""
     own = dataset.settings_file
     if own.exists():
         say(f"Settings from {own}")
-    return [read_file(own) if own.exists() else {}, given or {}]
+    return [read_file(own) if own.exists() else {}, dict(given or {})]

@@ -7,16 +7,16 @@ from typing import Any
 from prefect import flow
 
 from lfekt.errors import LfektError
+from lfekt.evaluation.study import plan
 from lfekt.flows import stages
-from lfekt.folds import read_result
 from lfekt.settings import Settings, resolve
-from lfekt.study import plan
 from lfekt.tasks import ingest, placement, train
 from lfekt.tasks.reporting import log, publish, say
 from lfekt.tasks.results import Prepared, Variant
 from lfekt.tasks.study import report
 from lfekt.tasks.tracking import runs, studies
-from lfekt.workspace import Dataset, name_after
+from lfekt.training.result import FoldResult
+from lfekt.workspace import Dataset
 
 
 @flow(name="lfekt", persist_result=False)
@@ -40,22 +40,20 @@ def study(
     """
     if trials < 0:
         raise LfektError(f"The number of trials cannot be {trials}.")
-    paths = [Path(log).expanduser() for log in logs or ()]
-    name = str(dataset) if dataset is not None else name_after(paths[0]) if paths else None
 
-    def work(opened: Dataset) -> dict[str, Any]:
+    def work(opened: Dataset, paths: list[Path]) -> dict[str, Any]:
         own, given = stages.given_for(opened, settings)  # a dataset's own `models` are those that it serves
         resolved = resolve(own, {"models": plan.default_models()}, given)
         arms = plan.arms(resolved.models, ablations, plan.LENGTHS if lengths is None else lengths)
         return _run(opened, paths, resolved, arms, trials)
 
-    return stages.each_dataset(name, work)
+    return stages.on_logs(logs, dataset, work)
 
 
 def _run(
     dataset: Dataset, logs: list[Path], settings: Settings, arms: list[plan.Arm], trials: int
 ) -> dict[str, Any]:
-    from lfekt.study.report import PAGE, SUMMARY
+    from lfekt.reports.study.report import PAGE, SUMMARY
 
     stages.check([Variant(arm.name, arm.model, settings) for arm in arms])
     table = ingest.ingest(dataset, logs, settings.data) if logs else ingest.take_in(dataset, settings.data)[0]
@@ -72,17 +70,14 @@ def _run(
     summary["mlflow_run_id"] = studies.record_report(dataset, table, folder, summary)
     summary["report"] = str(folder / PAGE)
     for arm, each in zip(arms, evaluations, strict=True):
-        summary["models"][arm.name] |= {
-            "predictions": str(each.predictions),
-            "bundle": str(each.bundle),
-            "mlflow_run_id": runs.track(dataset, prepared, each, artifacts=arm.compared),
-        }
+        summary["models"][arm.name] |= each.places(
+            runs.track(dataset, prepared, each, artifacts=arm.compared)
+        )
     rows = [(each.variant.name, f"{each.mean['auc']:.4f}", f"{each.mean['acc']:.4f}") for each in evaluations]
     publish(dataset, "study", f"The report is {folder / PAGE}", ("arm", "AUC", "accuracy"), rows)
     summary["lines"] += ["", summary["headline"], summary["protocol"], ""]
     summary["lines"] += [f"Report  {folder / PAGE}", f"MLflow  {runs.link(dataset)}"]
-    for line in summary["lines"]:
-        log(line)
+    log(*summary["lines"])
     return summary
 
 
@@ -90,7 +85,7 @@ def _tune(
     dataset: Dataset, prepared: Prepared, settings: Settings, trials: int
 ) -> tuple[dict[str, Settings], dict[str, list[plan.Trial]]]:
     """Each model's settings, and its trials. A round is one trial of every model, on the first fold."""
-    from lfekt.study.tuning import Search, best
+    from lfekt.evaluation.study.tuning import Search, best
 
     searches = {model: Search(model, settings) for model in settings.models}
     open_ = {model: search for model, search in searches.items() if search.space and trials}
@@ -102,7 +97,7 @@ def _tune(
         if left := [{"job": job, "predict": False} for job in jobs if not job.bundle.exists()]:
             placement.side_by_side(train.train, left, settings, prepared.table.answers * len(left))
         for search, job in zip(open_.values(), jobs, strict=True):
-            search.tell(read_result(job.bundle))
+            search.tell(FoldResult.of(job.bundle))
     for model, search in open_.items():
         studies.record_search(dataset, model, search.trials, best(search.trials))
     tuned = {model: search.chosen() for model, search in searches.items()}

@@ -1,12 +1,15 @@
-"""Knowledge tracing, from raw logs to mastery."""
+"""Knowledge tracing, from raw logs to mastery.
+
+The modules at this level serve every package, and import none.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lfekt.errors import LfektError
-    from lfekt.notebook import fit
-    from lfekt.tracing.core import Mastery
+    from lfekt.tracing.fit import fit
+    from lfekt.tracing.predictor import Mastery
     from lfekt.tracing.state import State
     from lfekt.tracing.tracer import Tracer
 
@@ -15,10 +18,10 @@ __all__ = ["LfektError", "Mastery", "State", "Tracer", "fit"]
 # Imported on first use: torch and Polars take seconds, and every command imports this package.
 _MODULES = {
     "LfektError": "errors",
-    "Mastery": "tracing.core",
+    "Mastery": "tracing.predictor",
     "State": "tracing.state",
     "Tracer": "tracing.tracer",
-    "fit": "notebook",
+    "fit": "tracing.fit",
 }
 
 

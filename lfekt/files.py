@@ -11,7 +11,7 @@ PARTIAL_PREFIX = ".partial-"
 
 
 @contextmanager
-def whole(target: Path) -> Iterator[Path]:
+def atomic_write(target: Path) -> Iterator[Path]:
     """Yield a path at which to make a file or a folder, and move it to `target` if the block succeeds."""
     target.parent.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(prefix=PARTIAL_PREFIX, dir=target.parent))

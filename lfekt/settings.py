@@ -1,48 +1,86 @@
 """One typed tree of settings, the same from a TOML file, `--set` and flow parameters.
 
-Each source is a layer: a flat mapping from dotted keys to values. Later layers win.
+Each source gives overrides: a flat mapping from dotted keys to values. Later ones win.
 """
 
 import dataclasses
 import difflib
-import math
-import re
 import tomllib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
-from lfekt.data.settings import DataSettings
 from lfekt.errors import LfektError
-from lfekt.recipe import ModelSettings, TrainSettings
 
-Layer = dict[str, Any]
+Overrides = dict[str, Any]
+
+
+def _setting(default: Any = None, **constraints: Any) -> Any:
+    """Pydantic reads its constraints from a field's metadata, so a host that only trains need not have it."""
+    return field(default=default, metadata=constraints)
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    format: str | None = None  # None: the header tells
+    columns: dict[str, str] = field(default_factory=dict)  # our name -> the log's; "" leaves it unread
+    drop_untagged: bool = False
+    concept_separator: str | None = None  # None: the format's own
+    encoding: str | None = None  # None: UTF-8, UTF-16 or Windows-1252, as the bytes tell
+    day_first: bool | None = None  # needed only where the dates cannot tell
+    decimal_comma: bool | None = None  # needed only where the numbers cannot tell
+    timezone: str = "UTC"  # of times that name none
+    max_set_aside: float = _setting(0.05, ge=0, le=1)  # the share of a file's rows that may be unreadable
+    max_unpacked_gb: float = _setting(100.0, gt=0)
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    """Here and in `TrainSettings`, None is the model's own default."""
+
+    dim: int | None = _setting(ge=1, le=4096)
+    dropout: float | None = _setting(ge=0, lt=1)
+    # Other fields of a model's config, such as `blocks` for AKT. A model takes those that it has.
+    options: dict[str, bool | int | float | str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class TrainSettings:
+    window: int | None = _setting(ge=2)  # answers in a training sequence
+    evaluate_in_windows: bool = False  # restart the state at each window when scoring, as papers do
+    max_epochs: int | None = _setting(ge=1)
+    patience: int | None = _setting(ge=1)  # epochs without a better validation score before stopping
+    batch_size: int | None = _setting(ge=1)  # sequences in a batch; by default batches are sized by answers
+    learning_rate: float | None = _setting(gt=0, allow_inf_nan=False)
+    weight_decay: float | None = _setting(ge=0, allow_inf_nan=False)
+    backend: Literal["auto", "torch", "numba", "triton"] = "auto"
+    threads: int = _setting(1, ge=1, le=1024)  # for each fold; folds run side by side
 
 
 @dataclass(frozen=True)
 class RunSettings:
     """Where the folds run. None of this changes a result."""
 
-    workers: int | None = None  # folds side by side; None: one for each core, or for each GPU
+    workers: int | None = _setting(ge=1, le=1024)  # folds side by side; None: one for each core or GPU
     dask: str | None = None  # the address of a Dask scheduler that takes the folds
 
 
 @dataclass(frozen=True)
 class Settings:
     preset: Literal["paper"] | None = None
-    models: tuple[str, ...] = ("lfekt-plus",)
-    folds: int = 5
+    models: tuple[str, ...] = _setting(("lfekt-plus",), min_length=1)
+    folds: int = _setting(5, ge=1, le=100)
     split: str | None = None  # a file of `student,part`, in place of the default protocol
-    seed: int = 0  # of training; no seed moves a student to another side
-    device: str = "auto"
+    seed: int = _setting(0, ge=0, lt=2**32)  # of training; no seed moves a student to another side
+    device: str = _setting("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     data: DataSettings = field(default_factory=DataSettings)
     model: ModelSettings = field(default_factory=ModelSettings)
     train: TrainSettings = field(default_factory=TrainSettings)
     run: RunSettings = field(default_factory=RunSettings)
 
 
-PRESETS: dict[str, Layer] = {
+PRESETS: dict[str, Overrides] = {
     "paper": {
         "models": ["lfekt"],
         "data.drop_untagged": True,
@@ -50,33 +88,6 @@ PRESETS: dict[str, Layer] = {
         "model.dropout": 0.2,
         "train.evaluate_in_windows": True,
     }
-}
-
-Rule = tuple[Callable[[Any], object], str]
-
-
-def _between(low: int, high: int) -> Rule:
-    return lambda value: low <= value <= high, f"from {low} to {high:,}"
-
-
-_COUNT: Rule = (lambda value: value >= 1, "at least 1")
-_RULES: dict[str, Rule] = {
-    "models": (lambda names: 0 < len(names) == len(set(names)), "one or more names, each once"),
-    "folds": _between(1, 100),
-    "seed": _between(0, 2**32 - 1),
-    "device": (re.compile(r"auto|cpu|cuda(:\d+)?").fullmatch, "auto, cpu, cuda or cuda:N"),
-    "data.max_set_aside": _between(0, 1),
-    "data.max_unpacked_gb": (lambda value: value > 0, "above 0"),
-    "model.dim": _between(1, 4096),
-    "model.dropout": (lambda value: 0 <= value < 1, "at least 0 and under 1"),
-    "train.window": (lambda value: value >= 2, "at least 2"),
-    "train.max_epochs": _COUNT,
-    "train.patience": _COUNT,
-    "train.batch_size": _COUNT,
-    "train.learning_rate": (lambda value: 0 < value < math.inf, "above 0"),
-    "train.weight_decay": (lambda value: 0 <= value < math.inf, "at least 0"),
-    "train.threads": _between(1, 1024),
-    "run.workers": _between(1, 1024),
 }
 
 
@@ -92,37 +103,37 @@ TYPES = dict(_leaves(Settings))
 _TABLES = [key for key, hint in TYPES.items() if get_origin(hint) is dict]  # these take keys of any name
 
 
-def flatten(tree: Mapping[str, Any], prefix: str = "") -> Layer:
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> Overrides:
     """Nested tables as one mapping with dotted keys."""
-    layer: Layer = {}
+    overrides: Overrides = {}
     for name, value in tree.items():
         if isinstance(value, Mapping):
-            layer |= flatten(value, f"{prefix}{name}.")
+            overrides |= flatten(value, f"{prefix}{name}.")
         else:
-            layer[f"{prefix}{name}"] = value
-    return layer
+            overrides[f"{prefix}{name}"] = value
+    return overrides
 
 
-def as_layer(settings: Settings) -> Layer:
-    """The layer that `resolve` turns back into `settings`."""
+def as_overrides(settings: Settings) -> Overrides:
+    """The overrides that `resolve` turns back into `settings`."""
     return flatten(dataclasses.asdict(settings))
 
 
-def read_file(path: Path) -> Layer:
-    """The layer in a TOML file. A relative `split` is taken from the file's folder."""
+def read_file(path: Path) -> Overrides:
+    """The overrides in a TOML file. A relative `split` is taken from the file's folder."""
     try:
-        layer = flatten(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        overrides = flatten(tomllib.loads(path.read_text(encoding="utf-8-sig")))
     except OSError as error:
         raise LfektError(f"Cannot read the settings file {path}: {error.strerror}") from error
     except ValueError as error:
         raise LfektError(f"The settings file {path} is not valid TOML: {error}") from error
-    if isinstance(layer.get("split"), str):
-        layer["split"] = str(path.parent / layer["split"])
-    return layer
+    if isinstance(overrides.get("split"), str):
+        overrides["split"] = str(path.parent / overrides["split"])
+    return overrides
 
 
-def parse_assignment(text: str) -> Layer:
-    """The layer in one `KEY=VALUE`. The value is TOML; text needs no quotes, and `007` stays text there."""
+def parse_assignment(text: str) -> Overrides:
+    """One `KEY=VALUE`. The value is TOML; text needs no quotes, and `007` stays text there."""
     key, equals, raw = (part.strip() for part in text.partition("="))
     if not equals:
         raise LfektError(f"A setting is written KEY=VALUE, not {text!r}")
@@ -136,13 +147,13 @@ def parse_assignment(text: str) -> Layer:
         return {key: raw}
 
 
-def resolve(*layers: Mapping[str, Any]) -> Settings:
-    """Checked settings from layers, nested or dotted. A preset lies under all of them."""
+def resolve(*sources: Mapping[str, Any]) -> Settings:
+    """Checked settings from sources, nested or dotted. A preset lies under all of them."""
     from pydantic import TypeAdapter, ValidationError
 
-    given: Layer = {}
-    for layer in layers:
-        given |= flatten(layer)
+    given: Overrides = {}
+    for overrides in sources:
+        given |= flatten(overrides)
     given = PRESETS.get(str(given.get("preset")), {}) | given
     if isinstance(given.get("models"), str):
         given["models"] = [name.strip() for name in given["models"].split(",")]
@@ -165,10 +176,8 @@ def resolve(*layers: Mapping[str, Any]) -> Settings:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"]))
         raise LfektError(f"The setting {key} cannot be {first['input']!r}: {first['msg'].lower()}") from None
-
-    for key, value in as_layer(settings).items():
-        if value is not None and key in _RULES and not _RULES[key][0](value):
-            raise LfektError(f"The setting {key} must be {_RULES[key][1]}, not {value!r}")
+    if len(set(settings.models)) < len(settings.models):
+        raise LfektError(f"The setting models must name each once, not {', '.join(settings.models)}")
     return settings
 
 

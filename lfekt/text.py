@@ -1,6 +1,12 @@
-"""Text for a terminal."""
+"""Text for people: on one line, in columns, and in their order."""
 
+import re
 from collections.abc import Iterable, Sequence
+
+
+def natural(name: object) -> list[str]:
+    """A key by which `Unit 2` comes before `Unit 10`."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", str(name))]
 
 
 def one_line(text: str) -> str:

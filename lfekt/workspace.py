@@ -16,7 +16,7 @@ from urllib.parse import quote
 from filelock import FileLock, Timeout
 
 from lfekt.errors import LfektError
-from lfekt.files import PARTIAL_PREFIX, whole
+from lfekt.files import PARTIAL_PREFIX, atomic_write
 
 FORMAT = 1
 RUNS_REMEMBERED = 3  # an intermediate result goes when this many runs have finished without it
@@ -102,7 +102,7 @@ class Workspace:
     def create(self) -> "Workspace":
         self.logs.mkdir(parents=True, exist_ok=True)
         if not self._stamp.exists():
-            with whole(self._stamp) as draft:
+            with atomic_write(self._stamp) as draft:
                 draft.write_text(json.dumps({"format": FORMAT}))
         return self
 
@@ -181,14 +181,12 @@ class Dataset:
         """Be the only writer of this dataset. The system frees the lock when a process dies."""
         lock = FileLock(self.workspace.create().root / "locks" / f"{self.name}.lock")
         try:
-            lock.acquire(blocking=False)
+            held = lock.acquire(blocking=False)
         except Timeout:
             on_wait(f"Another run is writing {self.name}: waiting for it to end")
-            lock.acquire(poll_interval=0.5)
-        try:
+            held = lock.acquire(poll_interval=0.5)
+        with held:
             yield
-        finally:
-            lock.release()
 
     @contextmanager
     def writing(self, on_wait: Callable[[str], None]) -> Iterator[None]:
@@ -205,7 +203,7 @@ class Dataset:
     def _prune(self, began: float) -> None:
         record = self.folder / "runs.json"
         starts = [*(json.loads(record.read_text()) if record.exists() else []), began][-RUNS_REMEMBERED:]
-        with whole(record) as draft:
+        with atomic_write(record) as draft:
             draft.write_text(json.dumps(starts))
         if len(starts) == RUNS_REMEMBERED:
             for result in self.folder.glob("cache/*"):

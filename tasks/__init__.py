@@ -1,4 +1,8 @@
-"""The Prefect tasks: one file a stage. They hand on paths, never frames."""
+"""The Prefect tasks: a file for each stage. They call the library and hand on paths, never frames.
+
+May import: expectations, data, features, training, evaluation, serving, reports, retraining, servers, polars,
+torch, prefect, mlflow.
+"""
 
 from lfekt import environment
 

@@ -5,16 +5,20 @@ from pathlib import Path
 import polars as pl
 from prefect import task
 
+from lfekt.data.ingest import read_concept_names
+from lfekt.data.stored import StoredTable
+from lfekt.data.writing import write_table
 from lfekt.errors import LfektError
+from lfekt.evaluation.folds import Fold
+from lfekt.features.encoder import Encoder
+from lfekt.features.splits import split_students
 from lfekt.files import digest
-from lfekt.folds import write_features, write_split
 from lfekt.settings import Settings
-from lfekt.tasks.results import Table
 from lfekt.workspace import Dataset
 
 
 @task(persist_result=False)
-def split(dataset: Dataset, table: Table, settings: Settings) -> tuple[Path, int]:
+def split(dataset: Dataset, table: StoredTable, settings: Settings) -> tuple[Path, int]:
     """The file of `student, fold, part`, and the number of folds."""
     given = Path(settings.split) if settings.split else None
     if given and not given.is_file():
@@ -23,13 +27,14 @@ def split(dataset: Dataset, table: Table, settings: Settings) -> tuple[Path, int
         "split", table.fingerprint, digest(given) if given else settings.folds, suffix=".parquet"
     )
     if not out.exists():
-        write_split(table.path, out, folds=settings.folds, given=given)
+        write_table(split_students(table.scan(), settings.folds, given), out)
     return out, pl.read_parquet(out, glob=False)["fold"].n_unique()
 
 
 @task(persist_result=False, task_run_name="featurize fold {fold}")
-def featurize(dataset: Dataset, table: Table, split: Path, fold: int, warm: Path | None) -> Path:
+def featurize(dataset: Dataset, table: StoredTable, split: Path, fold: int, warm: Path | None) -> Path:
     out = dataset.result("features", table.fingerprint, split, fold, warm)
     if not out.exists():
-        write_features(table.path, split, fold, out, warm=warm)
+        parts, earlier = pl.read_parquet(split, glob=False), Encoder.load(warm) if warm else None
+        Fold.of(table.scan(), parts, fold, read_concept_names(table.path), earlier).save(out)
     return out

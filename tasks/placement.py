@@ -36,7 +36,7 @@ def seat(device: str) -> Iterator[str]:
 
 def devices(settings: Settings, jobs: int, answers: int) -> list[str]:
     """A device for each process that should train. One device means this process."""
-    import joblib  # type: ignore[import-untyped]
+    import polars as pl
     import torch
 
     if settings.device in ("auto", "cuda") and torch.cuda.is_available():
@@ -44,7 +44,7 @@ def devices(settings: Settings, jobs: int, answers: int) -> list[str]:
     elif settings.device.startswith("cuda"):
         places = [settings.device]
     else:
-        places = ["cpu"] * max(1, joblib.cpu_count() // settings.train.threads)  # minds a container's quota
+        places = ["cpu"] * max(1, pl.thread_pool_size() // settings.train.threads)  # minds CPU quotas
     wanted = settings.run.workers or (len(places) if answers >= WORTH_PROCESSES else 1)
     return [places[index % len(places)] for index in range(min(wanted, jobs))]
 

@@ -13,16 +13,17 @@ from lfekt.text import one_line
 from lfekt.workspace import Dataset, key_of
 
 
-def log(line: str) -> None:
+def log(*lines: str) -> None:
     """To the run's log alone: for a result, which the caller prints."""
     with suppress(MissingContextError):
-        get_run_logger().info(one_line(line))
+        for line in lines:
+            get_run_logger().info(one_line(line))
 
 
-def say(line: str) -> None:
-    log(line)
+def say(*lines: str) -> None:
+    log(*lines)
     with suppress(OSError):  # a run outlives the worker or the terminal that read its output
-        sys.stderr.write(f"{one_line(line)}\n")  # one write, so that folds do not mix their lines
+        sys.stderr.write("".join(f"{one_line(line)}\n" for line in lines))  # at once, or folds would mix
         sys.stderr.flush()
 
 

@@ -1,27 +1,20 @@
 """What the stages hand to each other: paths and a few figures."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lfekt.recipe import FoldResult
+from lfekt.data.stored import StoredTable
 from lfekt.settings import Settings
-
-
-@dataclass(frozen=True)
-class Table:
-    """A dataset's interaction table. Two are equal if they hold the same answers."""
-
-    path: Path = field(compare=False)
-    fingerprint: str  # of the answers, whichever files they came in
-    answers: int
+from lfekt.training.result import FoldResult
 
 
 @dataclass(frozen=True)
 class Prepared:
     """A table that has been split, featurized and validated."""
 
-    table: Table
+    table: StoredTable
     split: Path
     features: list[Path]  # a folder for each fold
     page: Path  # the validation's
@@ -37,7 +30,7 @@ class Variant:
 
 
 @dataclass(frozen=True)
-class Fold:
+class ScoredFold:
     bundle: Path
     training: FoldResult
     scores: dict[str, float]  # on the test students
@@ -48,7 +41,7 @@ class Evaluation:
     """A variant, trained on each fold and scored on the test students."""
 
     variant: Variant
-    folds: list[Fold]
+    folds: list[ScoredFold]
     predictions: Path
     mean: dict[str, float]
     spread: dict[str, float]  # the standard deviation over folds
@@ -57,6 +50,15 @@ class Evaluation:
     def bundle(self) -> Path:
         """Fold 0's: its students keep their parts as logs grow, so a retrain can go on from it."""
         return self.folds[0].bundle
+
+    @property
+    def valid_auc(self) -> float:
+        """Models are chosen by this, never on the test students that the gate will use."""
+        known = [fold.training.valid_auc for fold in self.folds if math.isfinite(fold.training.valid_auc)]
+        return sum(known) / max(len(known), 1)
+
+    def places(self, run: str) -> dict[str, str]:
+        return {"predictions": str(self.predictions), "bundle": str(self.bundle), "mlflow_run_id": run}
 
     def figures(self) -> dict[str, Any]:
         trained = [fold.training for fold in self.folds]

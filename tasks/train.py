@@ -1,18 +1,20 @@
 """Training and scoring."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import polars as pl
 from prefect import task
 
-from lfekt import metrics
-from lfekt.files import digest, whole
-from lfekt.folds import read_result, train_fold, write_predictions
+from lfekt.data.writing import write_table
+from lfekt.evaluation import metrics
+from lfekt.evaluation.folds import Fold
+from lfekt.files import atomic_write, digest
 from lfekt.tasks import placement
 from lfekt.tasks.reporting import say
-from lfekt.tasks.results import Evaluation, Fold, Variant
+from lfekt.tasks.results import Evaluation, ScoredFold, Variant
+from lfekt.training.result import FoldResult
 from lfekt.workspace import Dataset
 
 
@@ -56,24 +58,23 @@ def plan(
 @task(persist_result=False, task_run_name="train {job.variant.name} fold {job.fold}")
 def train(job: Job, predict: bool = True) -> None:
     """Train one fold, from its last epoch if a run was cut short, and predict for the test students."""
-    settings = job.variant.settings
-    with placement.seat(settings.device) as device:
+    from lfekt.training.bundle import Bundle
+
+    fold, variant = Fold.load(job.features), job.variant
+
+    def progress(line: str) -> None:
+        say(f"[{variant.name} fold {job.fold}] {line}")
+
+    with placement.seat(variant.settings.device) as device:
         if not job.bundle.exists():
-            train_fold(
-                job.features,
-                job.variant.model,
-                job.bundle,
-                model_settings=settings.model,
-                train_settings=settings.train,
-                seed=settings.seed,
-                device=device,
-                warm=job.warm,
-                checkpoint=job.checkpoint,
-                progress=lambda line: say(f"[{job.variant.name} fold {job.fold}] {line}"),
+            settings, warm = replace(variant.settings, device=device), job.warm and Bundle.load(job.warm)
+            bundle = fold.fit(
+                variant.model, settings, warm=warm, checkpoint=job.checkpoint, progress=progress
             )
+            bundle.save(job.bundle)
         job.checkpoint.unlink(missing_ok=True)
         if predict:
-            write_predictions(job.features, job.bundle, job.predictions, device=device)
+            write_table(fold.test(Bundle.load(job.bundle, device)), job.predictions)
 
 
 @task(persist_result=False, task_run_name="evaluate {variant.name}")
@@ -81,13 +82,15 @@ def evaluate(dataset: Dataset, variant: Variant, jobs: list[Job], lasting: bool)
     out = dataset.result("predictions", *(job.bundle for job in jobs), lasting=lasting)
     path = out / "predictions.parquet"
     if not out.exists():
-        with whole(out) as draft:
+        with atomic_write(out) as draft:
             each_fold = pl.scan_parquet([job.predictions for job in jobs], glob=False)
             each_fold.sink_parquet(draft / path.name, mkdir=True)
     folds = []
     for job in jobs:
         rows = pl.read_parquet(job.predictions, columns=["correct", "p"], glob=False)
-        folds.append(Fold(job.bundle, read_result(job.bundle), metrics.score(rows["correct"], rows["p"])))
+        folds.append(
+            ScoredFold(job.bundle, FoldResult.of(job.bundle), metrics.score(rows["correct"], rows["p"]))
+        )
     scores = pl.DataFrame([fold.scores for fold in folds])
     mean, spread = (summary.row(0, named=True) for summary in (scores.mean(), scores.std().fill_null(0)))
     return Evaluation(variant, folds, path, mean, spread)

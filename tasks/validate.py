@@ -5,17 +5,17 @@ from pathlib import Path
 
 from prefect import task
 
-from lfekt import pages
+from lfekt.data.stored import StoredTable
+from lfekt.evaluation.folds import FEATURES
 from lfekt.expectations import frames
 from lfekt.expectations.runner import Validation, ValidationFailed, validate
-from lfekt.folds import FEATURES
+from lfekt.reports import pages
 from lfekt.tasks.reporting import publish, say
-from lfekt.tasks.results import Table
 from lfekt.workspace import Dataset
 
 
 @task(persist_result=False, name="validate interactions")
-def validate_interactions(dataset: Dataset, table: Table) -> Validation:
+def validate_interactions(dataset: Dataset, table: StoredTable) -> Validation:
     return _once(dataset, table.fingerprint, frames.interactions(table.path), "interactions")
 
 

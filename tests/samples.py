@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import torch
 
-from lfekt.data import features
+from lfekt.features import encoding
 from lfekt.kernels.backends import load_kernels
 from lfekt.models import registry
 
@@ -44,14 +44,16 @@ def random_log(lengths, seed=0, exercises=12, concepts=6):
 
 
 def featurised(lengths, **options):
-    table, encoder = features.fit(random_log(lengths, **options))
-    return features.to_answers(table), encoder
+    table, encoder = encoding.fit(random_log(lengths, **options))
+    return encoding.to_answers(table), encoder
 
 
-def random_model(name, encoder, backend="torch", **changes):
+def random_model(name, encoder, backend="torch", train=None, **changes):
     torch.manual_seed(0)
     spec = registry.lookup(name)
     model = spec.model(replace(spec.config, **{"dim": 16} | changes), encoder.sizes)
+    if train is not None:
+        model.prepare(train, None)
     for parameter in model.parameters():
         parameter.data += torch.randn_like(parameter) * 0.15
     return model.place(torch.device("cpu"), load_kernels(backend)).eval()

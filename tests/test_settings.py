@@ -1,7 +1,7 @@
 import pytest
 
 from lfekt.errors import LfektError
-from lfekt.settings import Settings, as_layer, parse_assignment, read_file, resolve
+from lfekt.settings import Settings, as_overrides, parse_assignment, read_file, resolve
 
 
 def assigned(*assignments):
@@ -21,7 +21,7 @@ def test_a_file_assignments_and_flow_parameters_agree(tmp_path):
     )
     nested = {"data": {"columns": {"student": "007"}}, "model.options": {"blocks": 2}}
     assert expected == resolve(nested | {"models": ["lfekt", "dkt"], "train.learning_rate": 0.001})
-    assert expected == resolve(as_layer(expected))
+    assert expected == resolve(as_overrides(expected))
 
 
 def test_text_settings_stay_text():
@@ -46,9 +46,9 @@ def test_the_preset_lies_under_the_users_keys_whatever_their_order():
         ("data.columns=who", "is a table"),
         ("model.dim=wide", "model.dim cannot be 'wide'"),
         ("model.dim=2.5", "model.dim cannot be 2.5"),
-        ("model.dropout=1", "under 1"),
-        ("train.learning_rate=nan", "above 0"),
-        ("folds=0", "from 1 to 100"),
+        ("model.dropout=1", "less than 1"),
+        ("train.learning_rate=nan", "finite"),
+        ("folds=0", "greater than or equal to 1"),
         ("models=a,a", "each once"),
         ("device=gpu", "cuda"),
         ("folds", "KEY=VALUE"),

@@ -1,17 +1,17 @@
 """Commands that make tables and logs."""
 
-import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import click
 
-from lfekt.cli.options import json_option, settings_options
+from lfekt.cli.options import json_option, logs_argument, settings_options
+from lfekt.cli.running import show
 
 
 @click.command()
-@click.argument("logs", metavar="LOG...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@logs_argument
 @click.option("--out", required=True, type=click.Path(path_type=Path), help="The Parquet file to write.")
 @settings_options
 @json_option
@@ -22,9 +22,7 @@ def ingest(logs: tuple[Path, ...], out: Path, given: dict[str, Any], as_json: bo
 
     report = reading.ingest(logs, out, resolve(given).data)
     aside = [f"Rows set aside: {reading.set_aside_path(out)}"] if report.set_aside else []
-    click.echo("\n".join([*report.lines(), *aside, f"Wrote {out}"]), err=as_json)
-    if as_json:
-        click.echo(json.dumps(asdict(report)))
+    show([*report.lines(), *aside, f"Wrote {out}"], asdict(report), as_json)
 
 
 @click.command()

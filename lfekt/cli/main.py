@@ -39,16 +39,7 @@ def main() -> None:
     """Knowledge tracing, from raw logs to mastery."""
 
 
-main.add_command(pipeline.demo)
-main.add_command(pipeline.run)
-main.add_command(pipeline.up)
-main.add_command(study.study)
-main.add_command(study.audit)
-main.add_command(retraining.retrain)
-main.add_command(retraining.versions)
-main.add_command(retraining.promote)
-main.add_command(tracing.predict)
-main.add_command(tracing.mastery)
-main.add_command(tracing.report)
-main.add_command(data.ingest)
-main.add_command(data.simulate)
+for module in data, pipeline, retraining, study, tracing:
+    for command in vars(module).values():
+        if isinstance(command, click.Command):
+            main.add_command(command)

@@ -9,6 +9,7 @@ import click
 
 Command = Callable[..., None]
 
+logs_argument = click.argument("logs", metavar="LOG...", nargs=-1, required=True, type=Path)
 dataset_option = click.option("--dataset", metavar="NAME", required=True, help="The dataset's name.")
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON object on standard output."
@@ -16,7 +17,7 @@ json_option = click.option(
 
 
 def settings_options(command: Command) -> Command:
-    """Add `--config` and `--set`. The command gets them as one layer, `given`, for `settings.resolve`."""
+    """Add `--config` and `--set`. The command gets them as `given`, for `settings.resolve`."""
 
     @click.option("--config", type=Path, metavar="FILE", help="A TOML file of settings.")
     @click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="One setting. Repeatable.")

@@ -1,20 +1,19 @@
 """Commands that run the pipeline: `run`, `demo` and `up`."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 import click
 
-from lfekt.cli.options import json_option, training_options
+from lfekt.cli.options import json_option, logs_argument, training_options
+from lfekt.cli.running import FOR_TRAINING, run_flow, show
 
 DEMO_STUDENTS = 600
-# In the order of need. They are imported while the temporary Prefect server starts.
-SLOW_IMPORTS = ("lfekt.flows.full_pipeline", "lfekt.fitting", "great_expectations", "mlflow")
+PORT = click.IntRange(1, 65535)
 
 
 @click.command()
-@click.argument("logs", metavar="LOG...", nargs=-1, required=True, type=Path)
+@logs_argument
 @click.option("--dataset", metavar="NAME", help="The dataset's name.  [default: the first log's]")
 @training_options
 @json_option
@@ -45,32 +44,15 @@ def demo(given: dict[str, Any], as_json: bool) -> None:
 
 
 def _run(logs: tuple[Path, ...], dataset: str, given: dict[str, Any], as_json: bool) -> None:
-    from lfekt.servers.api import prefect_api
-    from lfekt.settings import resolve
-    from lfekt.workspace import Workspace
-
-    resolve(given)  # a slip is reported before any server starts
-    with prefect_api(Workspace.locate(), SLOW_IMPORTS):
-        from lfekt.flows.full_pipeline import full_pipeline
-
-        summary = full_pipeline([str(log) for log in logs], dataset, given)[dataset]
-    click.echo("\n".join(["", *summary.pop("report")]), err=as_json)
-    if as_json:
-        click.echo(as_strict_json(summary))
-
-
-def as_strict_json(value: Any) -> str:
-    """JSON with null for a figure that does not exist, since NaN is not JSON."""
-    return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None))
+    summary = run_flow("full_pipeline", FOR_TRAINING, given, logs=list(map(str, logs)), dataset=dataset)[
+        dataset
+    ]
+    show(["", *summary.pop("report")], summary, as_json)
 
 
 @click.command()
-@click.option(
-    "--prefect-port", type=click.IntRange(1, 65535), metavar="N", help="[default: 4200, or any free]"
-)
-@click.option(
-    "--mlflow-port", type=click.IntRange(1, 65535), metavar="N", help="[default: 5000, or any free]"
-)
+@click.option("--prefect-port", type=PORT, metavar="N", help="[default: 4200, or any free]")
+@click.option("--mlflow-port", type=PORT, metavar="N", help="[default: 5000, or any free]")
 @click.option("--cron", metavar="SCHEDULE", help="When to retrain, in UTC.  [default: '0 3 * * *']")
 def up(prefect_port: int | None, mlflow_port: int | None, cron: str | None) -> None:
     """Run Prefect, its worker and the MLflow UI until Ctrl-C."""

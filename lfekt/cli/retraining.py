@@ -1,15 +1,15 @@
 """Commands that keep a champion: `retrain`, `versions` and `promote`."""
 
+from dataclasses import asdict
 from functools import partial
 from typing import Any
 
 import click
 
 from lfekt.cli.options import dataset_option, json_option, settings_options
-from lfekt.cli.pipeline import as_strict_json
-
-# Not torch or Great Expectations: most nights' runs for most datasets end before they need them.
-SLOW_IMPORTS = ("lfekt.flows.retrain", "mlflow")
+from lfekt.cli.running import run_flow, show
+from lfekt.errors import LfektError
+from lfekt.text import columns
 
 
 @click.command()
@@ -19,21 +19,14 @@ SLOW_IMPORTS = ("lfekt.flows.retrain", "mlflow")
 @json_option
 def retrain(dataset: str, rebuild: bool, given: dict[str, Any], as_json: bool) -> None:
     """Train on from the champion with the new logs in logs/NAME/."""
-    from lfekt.errors import LfektError
-    from lfekt.servers.api import prefect_api
-    from lfekt.settings import resolve
+    from lfekt.retraining.gate import Outcome
     from lfekt.workspace import Workspace
 
-    resolve(given)
-    chosen = Workspace.locate().dataset(dataset)
-    if not chosen.logs.is_dir():
-        raise LfektError(f"There is no folder {chosen.logs}: retraining reads the logs that you put there")
-    with prefect_api(chosen.workspace, SLOW_IMPORTS):
-        from lfekt.flows.retrain import retrain as flow
-        from lfekt.tasks.gate import Outcome
-
-        outcome = flow(dataset, given, rebuild)[dataset]
-    click.echo(as_strict_json(outcome) if as_json else Outcome(**outcome).describe(chosen))
+    if not (logs := Workspace.locate().dataset(dataset).logs).is_dir():
+        raise LfektError(f"There is no folder {logs}: retraining reads the logs that you put there")
+    # Not torch or Great Expectations: most nights' runs for most datasets end before they need them.
+    outcome = run_flow("retrain", ["mlflow"], given, dataset=dataset, rebuild=rebuild)[dataset]
+    show([Outcome(**outcome).describe(dataset)], outcome, as_json)
 
 
 @click.command()
@@ -41,21 +34,13 @@ def retrain(dataset: str, rebuild: bool, given: dict[str, Any], as_json: bool) -
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")
 def versions(dataset: str | None, as_json: bool) -> None:
     """List a dataset's models, with their data, scores and verdicts."""
-    from dataclasses import asdict
-
-    from lfekt.errors import LfektError
-    from lfekt.text import columns
-
-    registry, workspace = _registry()
+    tracked, workspace = _tracking()
     names = (
         [dataset] if dataset is not None else sorted(path.name for path in workspace.root.glob("datasets/*"))
     )
-    found = [(name, version) for name in names for version in registry.history(workspace.dataset(name))]
+    found = [(name, version) for name in names for version in tracked.history(workspace.dataset(name))]
     if dataset is not None and not found:
         raise LfektError(f"The dataset {dataset} has no versions")
-    if as_json:
-        click.echo(as_strict_json([{"dataset": name} | asdict(version) for name, version in found]))
-        return
     header = ("dataset", "version", "made (UTC)", "model", "answers", "data", "AUC", "log loss", "verdict")
     rows = [
         (
@@ -71,7 +56,7 @@ def versions(dataset: str | None, as_json: bool) -> None:
         )
         for name, v in found
     ]
-    click.echo("\n".join(columns(header, rows)))
+    show(columns(header, rows), [{"dataset": name} | asdict(version) for name, version in found], as_json)
 
 
 @click.command()
@@ -79,21 +64,19 @@ def versions(dataset: str | None, as_json: bool) -> None:
 @dataset_option
 def promote(version: int, dataset: str) -> None:
     """Make a version the champion: roll back, or overrule the gate."""
-    from lfekt.bundle import Bundle
+    from lfekt.training.bundle import Bundle
 
-    registry, workspace = _registry()
+    tracked, workspace = _tracking()
     chosen = workspace.dataset(dataset)
     with chosen.locked(partial(click.echo, err=True)):
-        found = registry.find(registry.history(chosen, settle=True), chosen, version)
-        Bundle.load(
-            registry.fetch(chosen, found).bundle
-        )  # the alias never points at a model that cannot load
-        registry.set_champion(chosen, version)
-    click.echo(f"models:/{dataset}@{registry.ALIAS} is version {version}")
+        found = tracked.find(tracked.history(chosen, settle=True), chosen, version)
+        # The alias never points at a model that cannot load.
+        Bundle.load(tracked.fetch(chosen, found).bundle)
+        tracked.set_champion(chosen, version)
+    click.echo(f"models:/{dataset}@{tracked.ALIAS} is version {version}")
 
 
-def _registry() -> tuple[Any, Any]:
-    from lfekt.errors import LfektError
+def _tracking() -> tuple[Any, Any]:
     from lfekt.servers.api import prepare_client
     from lfekt.workspace import Workspace
 
@@ -101,6 +84,6 @@ def _registry() -> tuple[Any, Any]:
     if not workspace.own_mlflow and not workspace.mlflow_database.exists():
         raise LfektError(f"No model has been trained in {workspace.root}")
     prepare_client(workspace)
-    from lfekt.tasks.tracking import versions as registry
+    from lfekt.tasks.tracking import versions as tracked
 
-    return registry, workspace
+    return tracked, workspace

@@ -1,20 +1,20 @@
 """Commands for research: `study` and `audit`."""
 
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from lfekt.cli.options import json_option, training_options
-from lfekt.cli.pipeline import DEMO_STUDENTS, SLOW_IMPORTS, as_strict_json
+from lfekt.cli.pipeline import DEMO_STUDENTS
+from lfekt.cli.running import FOR_TRAINING, run_flow, show
 from lfekt.errors import LfektError
 from lfekt.text import columns, one_line
 
 if TYPE_CHECKING:
-    from lfekt.audit import Check, Leak
+    from lfekt.evaluation.audit import Check, Leak
 
-logs_argument = click.argument("logs", metavar="[LOG]...", nargs=-1, type=Path)
+optional_logs = click.argument("logs", metavar="[LOG]...", nargs=-1, type=Path)
 
 
 def _lengths(context: click.Context, option: click.Parameter, text: str) -> list[int]:
@@ -22,7 +22,7 @@ def _lengths(context: click.Context, option: click.Parameter, text: str) -> list
 
 
 @click.command()
-@logs_argument
+@optional_logs
 @click.option("--dataset", metavar="NAME", help="The dataset's name.  [default: the first log's]")
 @training_options
 @click.option(
@@ -48,25 +48,16 @@ def study(
     Without --model, every model is compared. Without LOG, the dataset's folder in logs/ is read.
     """
     from lfekt.data.sources import log_files
-    from lfekt.servers.api import prefect_api
-    from lfekt.settings import resolve
-    from lfekt.workspace import Workspace
 
-    resolve(given)
-    if logs:
-        log_files(logs)
-    with prefect_api(Workspace.locate(), ["lfekt.flows.study", *SLOW_IMPORTS[1:]]):
-        from lfekt.flows.study import study as flow
-
-        summaries = flow([str(log) for log in logs], dataset, given, **design)
-    for summary in summaries.values():
-        click.echo("\n".join(["", *summary.pop("lines")]), err=as_json)
-        if as_json:
-            click.echo(as_strict_json(summary))
+    log_files(logs)
+    for summary in run_flow(
+        "study", FOR_TRAINING, given, logs=list(map(str, logs)), dataset=dataset, **design
+    ).values():
+        show(["", *summary.pop("lines")], summary, as_json)
 
 
 @click.command()
-@logs_argument
+@optional_logs
 @click.option("--leaks/--no-leaks", default=True, help="Measure what two common leaks would add.")
 @click.option(
     "--leak-model", default="lfekt", show_default=True, metavar="NAME", help="Measure them with this."
@@ -86,41 +77,32 @@ def audit(
 
     With no log, simulated learners are used. Nothing is saved, tracked or registered.
     """
-    from lfekt.audit import Audit
-    from lfekt.data.ingest import ingest
-    from lfekt.folds import write_split
+    from lfekt.data.ingest import read_log
+    from lfekt.evaluation.audit import Audit
+    from lfekt.features.splits import split_students
     from lfekt.models.registry import configure
     from lfekt.settings import read_file, resolve
-    from lfekt.simulation import layouts, learners
+    from lfekt.simulation.learners import simulate
     from lfekt.workspace import Workspace
 
     if dataset is not None:
         named = Workspace.locate().dataset(dataset)
         logs = logs or (named.logs,)
         given = (read_file(named.settings_file) if named.settings_file.exists() else {}) | given
-    settings, checks = resolve(given), {}
+    settings = resolve(given)
     for model in *settings.models, leak_model:
-        configure(model, settings.model, settings.train)
-    with tempfile.TemporaryDirectory() as scratch:
-        table, split, simulated = (Path(scratch, name) for name in ("table.parquet", "split", "log.csv"))
-        if not logs:
-            _say("No log was named, so the learners are simulated, not real students.")
-            layouts.write(learners.simulate(DEMO_STUDENTS), "csv", simulated)
-        ingest(logs or [simulated], table, settings.data)
-        write_split(
-            table, split, folds=settings.folds, given=Path(settings.split) if settings.split else None
-        )
-        for model in settings.models:
-            checks[model] = Audit(model, table, split, settings, _say).checks()
-        runs = list(Audit(leak_model, table, split, settings, _say).leaks()) if leaks else []
-    click.echo("\n".join(_findings(checks, leak_model, runs)), err=as_json)
+        configure(model, settings)
+    if not logs:
+        _say("No log was named, so the learners are simulated, not real students.")
+    table = read_log(logs or simulate(DEMO_STUDENTS), settings.data).table
+    split = split_students(table.lazy(), settings.folds, settings.split)
+    checks = {model: Audit(model, table, split, settings, _say).checks() for model in settings.models}
+    runs = list(Audit(leak_model, table, split, settings, _say).leaks()) if leaks else []
     failed = [model for model, own in checks.items() if not all(check.passed for check in own)]
-    if as_json:
-        found = {model: [check._asdict() for check in own] for model, own in checks.items()}
-        measured = [{"model": leak_model} | run._asdict() for run in runs]
-        click.echo(
-            as_strict_json({"passed": not failed, "simulated": not logs, "checks": found, "leaks": measured})
-        )
+    found = {model: [check._asdict() for check in own] for model, own in checks.items()}
+    measured = [{"model": leak_model} | run._asdict() for run in runs]
+    result = {"passed": not failed, "simulated": not logs, "checks": found, "leaks": measured}
+    show(_findings(checks, leak_model, runs), result, as_json)
     if failed:
         raise LfektError(f"The audit failed for {', '.join(failed)}.")
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from lfekt.cli.options import Command, settings_options
+from lfekt.cli.options import Command, logs_argument, settings_options
 from lfekt.errors import LfektError
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def _on_log(*suffixes: str) -> Callable[[Command], Command]:
     """Add LOG..., --model and --out. The command gets the loaded `tracer` and the `log` as read."""
 
     def decorate(command: Command) -> Command:
-        @click.argument("logs", metavar="LOG...", nargs=-1, required=True, type=Path)
+        @logs_argument
         @click.option(
             "--model",
             "--bundle",
@@ -72,16 +72,9 @@ def _notes(tracer: "Tracer", log: "Log", at: str | None) -> Iterator[str]:
 
 
 def _write(table: "pl.DataFrame", out: Path, what: str) -> None:
+    from lfekt.data.writing import write_table
 
-    from lfekt.files import whole
-
-    with whole(out) as draft:
-        if out.suffix.lower() == ".csv":
-            from lfekt.data.spreadsheets import as_text
-
-            as_text(table).write_csv(draft, float_precision=6, quote_style="non_numeric")
-        else:
-            table.write_parquet(draft)
+    write_table(table, out)
     click.echo(f"Wrote {out}: {len(table):,} {what} for {table['student'].n_unique():,} students")
 
 

@@ -1,1 +1,4 @@
-"""Raw logs to the interaction table, and the table to features."""
+"""Raw logs to the interaction table.
+
+May import: polars.
+"""

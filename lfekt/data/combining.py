@@ -9,10 +9,10 @@ from lfekt.data import lines, merging, staging, timeline
 from lfekt.data.formats import FORMATS
 from lfekt.data.parsing import stop_if_broken
 from lfekt.data.report import Report
-from lfekt.data.settings import DataSettings
 from lfekt.data.staging import Part, Staged
 from lfekt.data.values import JOINER
 from lfekt.errors import LfektError
+from lfekt.settings import DataSettings
 
 UNTAGGED = "untagged (data.drop_untagged)"
 MAX_CONCEPTS = 1_000_000

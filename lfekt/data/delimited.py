@@ -13,8 +13,8 @@ from pyarrow import csv as arrow_csv
 
 from lfekt.data import formats
 from lfekt.data.formats import Reading
-from lfekt.data.settings import DataSettings
 from lfekt.errors import LfektError
+from lfekt.settings import DataSettings
 
 MAX_ROW = 1 << 20  # characters
 HEADER_WITHIN = 50  # lines

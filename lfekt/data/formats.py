@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from lfekt.data.settings import DataSettings
 from lfekt.errors import LfektError
+from lfekt.settings import DataSettings
 
 REQUIRED = ("student", "exercise", "correct")
 STEPS, TRANSACTIONS = "datashop-steps", "datashop-transactions"

@@ -18,11 +18,11 @@ from lfekt.data.combining import Log, combined
 from lfekt.data.parsing import parse
 from lfekt.data.raw import from_frame
 from lfekt.data.report import Report
-from lfekt.data.settings import DataSettings
-from lfekt.data.spreadsheets import as_text
 from lfekt.data.staging import Staged
+from lfekt.data.writing import write_table
 from lfekt.errors import LfektError
-from lfekt.files import whole
+from lfekt.files import atomic_write
+from lfekt.settings import DataSettings
 
 VERSION = 1
 METADATA_KEY = "lfekt.log"
@@ -52,7 +52,7 @@ def ingest(logs: str | Path | Sequence[str | Path], out: Path, settings: DataSet
 def stage(path: Path, out: Path, settings: DataSettings = DEFAULTS) -> int:
     """Parse one file for `combine`, and count its readable rows. A broken file raises LfektError."""
     tables = _staged(sources.log_files([path])[0], settings)
-    with whole(out) as draft:
+    with atomic_write(out) as draft:
         staging.write(tables, draft)
     return sum(table.rows.select(pl.len()).collect().item() for table in tables)
 
@@ -100,11 +100,10 @@ def _staged(path: Path, settings: DataSettings) -> list[Staged]:
 
 def _write(log: Log, out: Path) -> Report:
     about = {"version": VERSION, "report": asdict(log.report), "concept_names": log.concept_names}
-    with whole(out) as draft:
+    with atomic_write(out) as draft:
         log.table.write_parquet(draft, metadata={METADATA_KEY: json.dumps(about)}, row_group_size=500_000)
         if log.set_aside.is_empty():
             set_aside_path(out).unlink(missing_ok=True)
         else:
-            with whole(set_aside_path(out)) as aside:
-                as_text(log.set_aside).write_csv(aside)
+            write_table(log.set_aside, set_aside_path(out))
     return log.report

@@ -7,9 +7,9 @@ import polars as pl
 from lfekt.data import times, values
 from lfekt.data.formats import REQUIRED, STEPS, TRANSACTIONS, plain
 from lfekt.data.raw import Raw
-from lfekt.data.settings import DataSettings
 from lfekt.data.staging import Part, Staged
 from lfekt.errors import LfektError
+from lfekt.settings import DataSettings
 
 NO_ANSWER = "not an answer"  # such as a page view: set aside as a matter of course
 MAX_ANSWER_TIME = 365 * 86_400  # seconds

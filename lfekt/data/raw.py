@@ -11,8 +11,8 @@ import polars as pl
 
 from lfekt.data import formats, lines
 from lfekt.data.formats import Reading
-from lfekt.data.settings import DataSettings
 from lfekt.data.values import JOINER
+from lfekt.settings import DataSettings
 
 _ACCOUNTS = {name: pl.col(name) for name in ("line", "reason", "text")}
 

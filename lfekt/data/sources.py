@@ -19,8 +19,9 @@ import polars as pl
 
 from lfekt.data import delimited, formats, lines
 from lfekt.data.raw import Raw, from_frame, from_json_lines, from_lines
-from lfekt.data.settings import DataSettings
 from lfekt.errors import LfektError
+from lfekt.settings import DataSettings
+from lfekt.text import natural
 
 Opener = Callable[[], IO[bytes]]
 
@@ -67,11 +68,6 @@ def is_log(path: PurePath) -> bool:
     hidden = any(part.startswith((".", "~$", "__MACOSX")) for part in path.parts)
     other = name.startswith(("readme", "license")) or name.endswith(("split.csv", ".set-aside.csv"))
     return path.suffix.lower() in SUFFIXES and not hidden and not other
-
-
-def natural(path: PurePath) -> list[str]:
-    """A key by which `log_2` comes before `log_10`."""
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", str(path))]
 
 
 @contextmanager

@@ -5,8 +5,8 @@ import zoneinfo
 import polars as pl
 
 from lfekt.data import values
-from lfekt.data.settings import DataSettings
 from lfekt.errors import LfektError
+from lfekt.settings import DataSettings
 
 UTC = pl.Datetime("us", "UTC")
 

@@ -1,1 +1,4 @@
-"""Recurrences over students' histories, each with a portable form and faster ones."""
+"""Recurrences over students' histories: each in plain PyTorch, and in faster backends.
+
+May import: features.answers, features.batch, features.buckets, torch, numba, triton.
+"""

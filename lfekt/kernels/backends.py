@@ -9,25 +9,29 @@ from importlib.util import find_spec
 import torch
 from torch import Tensor
 
-from lfekt.answers import Array
 from lfekt.errors import LfektError
+from lfekt.features.answers import Array
 
 
 @dataclass(frozen=True)
 class Kernels:
-    """`lfekt.kernels.portable` documents each, and stands in for those that a backend lacks."""
+    """`lfekt.kernels.reference.ops` documents each, and stands in for those that a backend lacks."""
 
     name: str
     linear: Callable[..., Tensor]
     lookup: Callable[[Tensor, Tensor], Tensor]
     lstm: Callable[..., tuple[Tensor, Tensor]]
     scan: Callable[[Tensor, Tensor, Array], Tensor]
-    trace: Callable[..., tuple[Tensor, tuple[Tensor, Tensor, Tensor]]]
-    attend: Callable[..., Tensor]  # this and the next are in `portable_baselines`
+    learn_and_forget: Callable[..., tuple[Tensor, tuple[Tensor, Tensor, Tensor]]]
+    attend: Callable[..., Tensor]  # this and the next are in `reference.baselines`
     memory: Callable[..., tuple[Tensor, Tensor]]
 
 
-_MODULES = {"torch": ["portable", "portable_baselines"], "numba": ["cpu", "cpu_baselines"], "triton": ["gpu"]}
+_MODULES = {
+    "torch": ["reference.ops", "reference.baselines"],
+    "numba": ["numba.ops", "numba.baselines"],
+    "triton": ["triton.ops"],
+}
 _DEVICES = {"numba": "cpu", "triton": "cuda"}
 
 

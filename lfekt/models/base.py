@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from lfekt.answers import Answers, Sizes
-from lfekt.batching import Batch
+from lfekt.features.answers import Answers, Sizes
+from lfekt.features.batch import Batch
 from lfekt.kernels.backends import Kernels, load_kernels
 
-State = dict[str, Tensor]
+HiddenState = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class Model(Layer, ABC, Generic[C]):
         return train
 
     def parameter_groups(self, recipe: Recipe) -> list[dict[str, Any]]:
-        """For `lfekt.optimiser`; a group may set its own `lr` and `weight_decay`."""
+        """For `lfekt.training.loop.optimiser`; a group may set its own `lr` and `weight_decay`."""
         return [{"params": list(self.parameters())}]
 
     def train(self, mode: bool = True) -> Self:
@@ -141,15 +141,15 @@ class Recurrent(Model[C]):
     """A model that can follow a student without the history. States are values: none is changed in place."""
 
     @abstractmethod
-    def start(self) -> State:
+    def start(self) -> HiddenState:
         """A student with no answers."""
 
     @abstractmethod
-    def advance(self, state: State, batch: Batch) -> State:
+    def advance(self, state: HiddenState, batch: Batch) -> HiddenState:
         """The state after a batch of one sequence, of any length."""
 
     @abstractmethod
-    def query(self, state: State, batch: Batch) -> Tensor:
+    def query(self, state: HiddenState, batch: Batch) -> Tensor:
         """The logit of each answer of the batch if it came next. All have the same start."""
 
 

@@ -1,4 +1,4 @@
-"""LFEKT. Numbers are those of the paper's equations; `lfekt.kernels.knowledge` carries 7 to 15."""
+"""LFEKT. Numbers are those of the paper's equations; `lfekt.kernels.learn_forget` carries 7 to 15."""
 
 from dataclasses import dataclass
 from itertools import accumulate
@@ -6,12 +6,12 @@ from itertools import accumulate
 import torch
 from torch import Tensor, nn
 
-from lfekt import buckets
-from lfekt.answers import Sizes
-from lfekt.batching import Batch
-from lfekt.kernels.knowledge import Drive, Rule, Weights
-from lfekt.models.base import Config, Embedding, Linear, State, dropout, trust
-from lfekt.models.knowledge import KnowledgeModel
+from lfekt.features import buckets
+from lfekt.features.answers import Sizes
+from lfekt.features.batch import Batch
+from lfekt.kernels.learn_forget import Drive, UpdateRule, Weights
+from lfekt.models.base import Config, Embedding, HiddenState, Linear, dropout, trust
+from lfekt.models.learn_forget import LearnForgetModel
 
 LEVELS = 10  # of difficulty, above zero
 OPEN = 40.0  # a gate's input at which it passes everything
@@ -31,11 +31,11 @@ class LfektConfig(Config):
     performance: bool = True
 
 
-class Lfekt(KnowledgeModel[LfektConfig]):
+class Lfekt(LearnForgetModel[LfektConfig]):
     def __init__(self, config: LfektConfig, sizes: Sizes) -> None:
         super().__init__(config, sizes)
         d = config.dim
-        self.rule = Rule(sizes.concepts, config.gamma * config.relation, gain_first=True)
+        self.rule = UpdateRule(sizes.concepts, config.gamma * config.relation, gain_first=True)
         self.exercise = Embedding(sizes.exercises, d, scale=0)
         self.concept = Embedding(sizes.concepts, d)
         self.difficulty = Embedding(LEVELS + 1, d)
@@ -98,7 +98,7 @@ class Lfekt(KnowledgeModel[LfektConfig]):
         ones = self.folded("ones", lambda: self._parts(self.w2)[0].sum(1))
         return unit.addr(batch["correct"].to(unit.dtype), ones)
 
-    def _run(self, batch: Batch, state: State | None) -> tuple[Tensor, Tensor, State]:
+    def _run(self, batch: Batch, state: HiddenState | None) -> tuple[Tensor, Tensor, HiddenState]:
         linear, (eu, rel) = self.kernels.linear, self.exercise_unit(batch)
         units = torch.cat((eu, self._performance_unit(batch)), 1)
         before = None if state is None else state["context"]
@@ -119,7 +119,7 @@ class Lfekt(KnowledgeModel[LfektConfig]):
             )  # 10, less sr, ka
         else:
             absorb = torch.full_like(epu, OPEN)
-        sr, after = self.trace(Drive(rel, acquire, absorb), batch.answers.columns["interval"], batch, state)
+        sr, after = self.recur(Drive(rel, acquire, absorb), batch.answers.columns["interval"], batch, state)
         return eu, sr, after | {"context": context}
 
     def _predict(self, batch: Batch, eu: Tensor, sr: Tensor) -> Tensor:
@@ -132,14 +132,14 @@ class Lfekt(KnowledgeModel[LfektConfig]):
         eu, sr, _ = self._run(batch, None)
         return self._predict(batch, eu, sr)
 
-    def start(self) -> State:
+    def start(self) -> HiddenState:
         state = super().start()
         return state | {"context": state["gain"].new_zeros(2, self.config.dim)}
 
-    def advance(self, state: State, batch: Batch) -> State:
+    def advance(self, state: HiddenState, batch: Batch) -> HiddenState:
         return self._run(batch, state)[2]
 
-    def query(self, state: State, batch: Batch) -> Tensor:
+    def query(self, state: HiddenState, batch: Batch) -> Tensor:
         eu, rel = self.exercise_unit(batch)
         return self._predict(
             batch, eu, self.read(state, int(batch.answers.columns["interval"][0]), batch) * rel

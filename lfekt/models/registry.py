@@ -9,27 +9,27 @@ from pathlib import Path
 from typing import Any
 
 from lfekt.errors import LfektError
-from lfekt.models.akt import Akt, AktConfig
 from lfekt.models.base import Config, Recipe, Spec
-from lfekt.models.bkt import Bkt, BktConfig
-from lfekt.models.ckt import Ckt, CktConfig
-from lfekt.models.dkt import Dkt
-from lfekt.models.dkvmn import Dkvmn, DkvmnConfig
-from lfekt.models.item_mean import ItemMean, ItemMeanConfig
-from lfekt.models.items import ItemConfig
+from lfekt.models.baselines.akt import Akt, AktConfig
+from lfekt.models.baselines.bkt import Bkt, BktConfig
+from lfekt.models.baselines.ckt import Ckt, CktConfig
+from lfekt.models.baselines.dkt import Dkt
+from lfekt.models.baselines.dkvmn import Dkvmn, DkvmnConfig
+from lfekt.models.baselines.embedding import EmbeddingConfig
+from lfekt.models.baselines.item_mean import ItemMean, ItemMeanConfig
+from lfekt.models.baselines.logistic import Logistic, LogisticConfig
+from lfekt.models.baselines.lpkt import Lpkt, LpktConfig
+from lfekt.models.baselines.sakt import Sakt, SaktConfig
 from lfekt.models.lfekt import Lfekt, LfektConfig
-from lfekt.models.logistic import Logistic, LogisticConfig
-from lfekt.models.lpkt import Lpkt, LpktConfig
-from lfekt.models.plus import Plus, PlusConfig
-from lfekt.models.sakt import Sakt, SaktConfig
-from lfekt.recipe import ModelSettings, TrainSettings
+from lfekt.models.plus.model import Plus, PlusConfig
+from lfekt.settings import Settings
 
 
 def _lfekt(**changes: Any) -> Spec:
     return Spec(Lfekt, LfektConfig(**changes), Recipe(learning_rate=6e-3, weight_decay=0.1))
 
 
-WHOLE = 100_000  # a window for models whose cost does not grow with it
+UNCUT = 100_000  # a window for models whose cost does not grow with it
 
 MODELS: dict[str, Spec] = {
     "lfekt-plus": Spec(
@@ -43,10 +43,10 @@ MODELS: dict[str, Spec] = {
     "lfekt-nd": _lfekt(difficulty=False),
     "lfekt-np": _lfekt(performance=False),
     "item-mean": Spec(ItemMean, ItemMeanConfig()),
-    "logistic": Spec(Logistic, LogisticConfig(), Recipe(WHOLE, learning_rate=0.03, weight_decay=0.1)),
-    "bkt": Spec(Bkt, BktConfig(), Recipe(WHOLE, learning_rate=0.05)),
-    "dkt": Spec(Dkt, ItemConfig(dim=128), Recipe(learning_rate=6e-3, weight_decay=0.1)),
-    "dkt-exercises": Spec(Dkt, ItemConfig(exercises=True), Recipe(learning_rate=6e-3, weight_decay=0.1)),
+    "logistic": Spec(Logistic, LogisticConfig(), Recipe(UNCUT, learning_rate=0.03, weight_decay=0.1)),
+    "bkt": Spec(Bkt, BktConfig(), Recipe(UNCUT, learning_rate=0.05)),
+    "dkt": Spec(Dkt, EmbeddingConfig(dim=128), Recipe(learning_rate=6e-3, weight_decay=0.1)),
+    "dkt-exercises": Spec(Dkt, EmbeddingConfig(exercises=True), Recipe(learning_rate=6e-3, weight_decay=0.1)),
     "dkvmn": Spec(Dkvmn, DkvmnConfig(scale=0.3), Recipe(learning_rate=0.01, weight_decay=0.05)),
     "ckt": Spec(Ckt, CktConfig(), Recipe(weight_decay=0.1)),
     "sakt": Spec(Sakt, SaktConfig(scale=0.3), Recipe(learning_rate=6e-3, weight_decay=0.1)),
@@ -85,9 +85,9 @@ def _given(settings: dict[str, Any], defaults: Config | Recipe) -> dict[str, Any
     return {f.name: settings[f.name] for f in fields(defaults) if settings.get(f.name) is not None}
 
 
-def configure(name: str, model: ModelSettings, train: TrainSettings) -> Spec:
+def configure(name: str, settings: Settings) -> Spec:
     """The model's defaults under the user's settings."""
-    spec = lookup(name)
+    spec, model, train = lookup(name), settings.model, settings.train
     known = {f.name for other in available().values() for f in fields(other.config)}
     for option in model.options.keys() - known:
         raise LfektError(f"No model has the option {option!r}.{_nearest(option, known)}")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from lfekt import metrics
+from lfekt.evaluation import metrics
 
 _MEASURES = {
     "answers": pl.len(),
@@ -24,6 +24,11 @@ class Drift:
 
     old: dict[str, float]
     new: dict[str, float]
+
+    def figures(self) -> dict[str, float]:
+        return {
+            f"drift.{age}.{name}": value for age, side in vars(self).items() for name, value in side.items()
+        }
 
     def rows(self) -> list[tuple[str, str, str]]:
         def shown(value: float | None) -> str:

@@ -2,12 +2,17 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
 
 import polars as pl
 
-from lfekt import metrics
+from lfekt.evaluation import metrics
+from lfekt.evaluation.folds import Fold
+from lfekt.evaluation.intervals import auc_lead
 
 DRAWS = 300  # of students, for an interval
+HEADER = ("group", "students", "answers", "challenger's AUC", "against", "its AUC", "95% interval of the gap")
 
 
 @dataclass(frozen=True)
@@ -20,14 +25,23 @@ class Comparison:
     answers: int
     auc: float
     rival_auc: float
-    interval: tuple[float, float] = (-math.inf, math.inf)  # paired, 95%, of auc - rival_auc
+    interval: tuple[float, float] = (math.nan, math.nan)  # paired, 95%, of auc - rival_auc
 
     def __str__(self) -> str:
         return f"AUC {self.auc:.4f} against {self.rival_auc:.4f}"
 
-    def shown_interval(self) -> str:
-        low, high = self.interval
-        return f"{low:+.4f} to {high:+.4f}" if math.isfinite(low) else ""
+    def row(self) -> tuple[object, ...]:
+        """Under `HEADER`."""
+        gap = "{:+.4f} to {:+.4f}".format(*self.interval) if math.isfinite(self.interval[0]) else ""
+        return (
+            self.group,
+            self.students,
+            self.answers,
+            f"{self.auc:.4f}",
+            self.rival,
+            f"{self.rival_auc:.4f}",
+            gap,
+        )
 
 
 @dataclass(frozen=True)
@@ -35,6 +49,37 @@ class Verdict:
     promoted: bool
     reason: str
     comparisons: list[Comparison] = field(default_factory=list)
+
+    def figures(self) -> dict[str, float]:
+        own = {f"gate.{each.group}.auc": each.auc for each in self.comparisons}
+        return own | {f"gate.{each.group}.{each.rival}_auc": each.rival_auc for each in self.comparisons}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    outcome: Literal["promoted", "kept", "unchanged"]
+    champion: int | None
+    reason: str
+
+    def describe(self, dataset: str) -> str:
+        state = f"is version {self.champion}" if self.champion else "is not set"
+        return f"models:/{dataset}@champion {state} ({self.outcome}: {self.reason})"
+
+
+def held_out_answers(fold: Fold, predictions: Path, champions: Path | None) -> pl.DataFrame:
+    """The fold's test students, less any that the champion was fitted on. `champions` is `Champion.score`."""
+    answer = "student", "order"
+    rows = pl.scan_parquet(predictions, glob=False).filter(fold=fold.number).rename({"p": "challenger"})
+    item_mean = fold.features["test"].select(*answer, (1 - pl.col("difficulty")).alias("item mean"))
+    rows = rows.join(item_mean, on=answer, maintain_order="left")
+    if champions:
+        unfitted = pl.scan_parquet(champions, glob=False).filter(~pl.col("fitted"))
+        rows = rows.join(
+            unfitted.select(*answer, "champion", "new_student", "new_answer"),
+            on=answer,
+            maintain_order="left",
+        )
+    return rows.collect()
 
 
 def judge(held_out: pl.DataFrame) -> Verdict:
@@ -95,11 +140,10 @@ def _compare(rows: pl.DataFrame, group: str, rival: str, *, interval: bool = Fal
     """None where the rows lack right or wrong answers, and so have no AUC."""
     if rows["correct"].n_unique() < 2:
         return None
-    students = rows["student"].rank("dense")
     found = Comparison(
-        group, rival, students.n_unique(), rows.height, _auc(rows, "challenger"), _auc(rows, rival)
+        group, rival, rows["student"].n_unique(), rows.height, _auc(rows, "challenger"), _auc(rows, rival)
     )
     if not interval:
         return found
-    gap = metrics.paired_bootstrap(students, rows["correct"], rows["challenger"], rows[rival], draws=DRAWS)
+    gap = auc_lead(rows, "challenger", rival, DRAWS)
     return replace(found, interval=(gap.low, gap.high))

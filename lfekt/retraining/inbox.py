@@ -11,16 +11,18 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path, PurePath
-from typing import Literal, TypeVar
+from pathlib import Path
+from typing import Literal, NamedTuple, TypeVar
 
 import psutil
 
-from lfekt.data.ingest import stage
-from lfekt.data.settings import DataSettings
-from lfekt.data.sources import is_log, natural
+from lfekt.data.ingest import combine, stage
+from lfekt.data.sources import is_log
+from lfekt.data.stored import StoredTable
 from lfekt.errors import LfektError
-from lfekt.files import digest, whole
+from lfekt.files import atomic_write, digest
+from lfekt.settings import DataSettings
+from lfekt.text import natural
 from lfekt.workspace import Dataset, code_version, discard, key_of
 
 QUIET_SECONDS = 3.0  # a file must go unchanged this long to count as whole
@@ -29,11 +31,13 @@ Status = Literal["known", "new", "still being written", "set aside"]
 Combined = TypeVar("Combined")
 
 
-@dataclass(frozen=True)
-class Arrival:
+class Arrival(NamedTuple):
     name: str
     status: Status
     reason: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.name} is {self.status}{': ' * bool(self.reason)}{self.reason}"
 
 
 @dataclass(frozen=True)
@@ -143,7 +147,7 @@ class Inbox:
 
     def _staged(self, readings: dict[str, _Reading]) -> list[Path]:
         """In the order of the files' names, as if the folder had come at once."""
-        by_name = sorted(_current(readings).items(), key=lambda entry: natural(PurePath(entry[1].name)))
+        by_name = sorted(_current(readings).items(), key=lambda entry: natural(entry[1].name))
         return [self._path(content, reading.reader) for content, reading in by_name]
 
     def _take(self, name: str, stamp: list[int], busy: set[str]) -> Arrival:
@@ -184,8 +188,22 @@ class Inbox:
 
     def _save(self) -> None:
         readings = {content: asdict(reading) for content, reading in self._readings.items()}
-        with whole(self._ledger) as draft:
+        with atomic_write(self._ledger) as draft:
             draft.write_text(json.dumps({"readings": readings, "seen": self._seen}, indent=1))
+
+
+def take_in(
+    dataset: Dataset, settings: DataSettings, rebuild: bool
+) -> tuple[StoredTable | None, list[Arrival]]:
+    """The table of every log that has arrived so far, and how each file in the folder fared."""
+
+    def table(staged: list[Path]) -> StoredTable:
+        out = dataset.result("table", *staged, settings)
+        return StoredTable.at(out, lambda path: combine(staged, path, settings))
+
+    inbox = Inbox(dataset, settings)
+    inbox.look(rebuild=rebuild)
+    return inbox.combine(table), list(inbox.arrivals.values())
 
 
 def _current(readings: dict[str, _Reading]) -> dict[str, _Reading]:

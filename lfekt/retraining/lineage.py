@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from lfekt.errors import LfektError
-from lfekt.settings import Layer
+from lfekt.settings import Overrides
 
 FORMAT = 1
 _PAIR = ["student", "exercise"]
@@ -19,7 +19,7 @@ class Lineage:
 
     @classmethod
     def write(
-        cls, folder: Path, interactions: Path, split: Path, recipe: Layer, parent: "Lineage | None"
+        cls, folder: Path, interactions: Path, split: Path, shape: Overrides, parent: "Lineage | None"
     ) -> "Lineage":
         """The lineage of fold 0's model, which was warm-started from `parent` if there is one."""
         folder.mkdir()
@@ -31,10 +31,10 @@ class Lineage:
         if parent:
             fitted = pl.concat([fitted, parent.fitted_students()])
         fitted.unique().sort().to_frame().write_parquet(folder / "fitted.parquet")
-        (folder / "lineage.json").write_text(json.dumps({"format": FORMAT, "recipe": recipe}))
+        (folder / "lineage.json").write_text(json.dumps({"format": FORMAT, "recipe": shape}))
         return cls(folder)
 
-    def recipe(self) -> Layer:
+    def shape(self) -> Overrides:
         """The settings that give the model its shape."""
         stored = json.loads((self.folder / "lineage.json").read_text())
         if stored["format"] != FORMAT:

@@ -1,1 +1,4 @@
-"""The embedded Prefect and MLflow servers: for one run, or until Ctrl-C."""
+"""The embedded Prefect and MLflow servers: for one run, or until Ctrl-C.
+
+May import: prefect.
+"""

@@ -17,12 +17,13 @@ import yaml
 from filelock import FileLock, Timeout
 
 from lfekt.errors import LfektError
-from lfekt.files import whole
+from lfekt.files import atomic_write
 from lfekt.servers import api
 from lfekt.servers.liveness import WORK_POOL, crash_dead_runs
 from lfekt.servers.process import HOST, Service, free_port
 from lfekt.workspace import Workspace, first_start
 
+PREFECT = ("prefect", "--no-prompt")
 WATCH_SECONDS = 3
 TIME_TO_BEGIN = timedelta(minutes=3)  # from the worker taking a run to the first line of the flow
 POINTER = Path("prefect.toml")  # Prefect's commands read it from the current folder
@@ -51,37 +52,36 @@ def serve(
         addresses.unlink(missing_ok=True)
         say(f"Starting the servers of {workspace.root}")
 
-        services = []
+        services: list[Service] = []
+
+        def start(service: Service) -> Service:
+            services.append(service)
+            stack.callback(service.stop)
+            service.start()
+            return service
+
         prefect, mlflow = os.environ.get("PREFECT_API_URL"), workspace.own_mlflow
         if not mlflow:
-            port = _port(mlflow_port, 5000)
-            mlflow = f"http://{HOST}:{port}"
-            services.append(_mlflow_server(workspace, port))
-            stack.callback(services[-1].stop)
+            mlflow = f"http://{HOST}:{(port := _port(mlflow_port, 5000))}"
             with first_start(workspace.mlflow_database) as new:
-                services[-1].start()
+                server = start(_mlflow_server(workspace, port))
                 if new:
-                    services[-1].wait_until_ready()
+                    server.wait_until_ready()
         if not prefect:
-            services.append(_prefect_server(workspace, _port(prefect_port, 4200)))
-            prefect = services[-1].environment["PREFECT_API_URL"]
-            stack.callback(services[-1].stop)
+            server = _prefect_server(workspace, _port(prefect_port, 4200))
+            prefect = server.environment["PREFECT_API_URL"]
             with first_start(api.database(workspace)):
-                services[-1].start()
-                services[-1].wait_until_ready()
+                start(server).wait_until_ready()
 
         stack.enter_context(api.connected(prefect))
         _deploy(workspace, prefect, cron)
         _tidy(workspace, say, timedelta(0))
         stack.callback(_tidy, workspace, say, timedelta(0))
-        worker = _worker(workspace, prefect)
-        services.append(worker)
-        stack.callback(worker.stop)
-        worker.start()
+        worker = start(_worker(workspace, prefect))
         for service in services:
             service.wait_until_ready()
 
-        with whole(addresses) as draft:
+        with atomic_write(addresses) as draft:
             draft.write_text(json.dumps({"prefect": prefect, "mlflow": mlflow}))
         stack.callback(addresses.unlink, missing_ok=True)
         stack.enter_context(_pointer(workspace, prefect, say))
@@ -122,7 +122,7 @@ def _prefect_server(workspace: Workspace, port: int) -> Service:
     }
     return Service(
         "Prefect server",
-        ["prefect", "--no-prompt", "server", "start", "--host", HOST, "--port", str(port)],
+        [*PREFECT, "server", "start", "--host", HOST, "--port", str(port)],
         workspace.root / "servers" / "prefect.log",
         variables,
         health=f"{variables['PREFECT_API_URL']}/health",
@@ -145,18 +145,7 @@ def _mlflow_server(workspace: Workspace, port: int) -> Service:
 def _worker(workspace: Workspace, url: str) -> Service:
     return Service(
         "Prefect worker",
-        [
-            "prefect",
-            "--no-prompt",
-            "worker",
-            "start",
-            "--pool",
-            WORK_POOL,
-            "--type",
-            "process",
-            "--limit",
-            "1",
-        ],
+        [*PREFECT, "worker", "start", "--pool", WORK_POOL, "--type", "process", "--limit", "1"],
         workspace.root / "servers" / "worker.log",
         {"PREFECT_API_URL": url, "PREFECT_WORKER_QUERY_SECONDS": "2", "PREFECT_WORKER_PREFETCH_SECONDS": "2"},
     )
@@ -183,7 +172,7 @@ def _deploy(workspace: Workspace, url: str, cron: str | None) -> None:
     template = ProcessWorker.get_default_base_job_template()
     with get_client(sync_client=True) as client, suppress(ObjectAlreadyExists):
         client.create_work_pool(WorkPoolCreate(name=WORK_POOL, type="process", base_job_template=template))
-    command = ["prefect", "--no-prompt", "deploy", "--all", "--prefect-file", str(deployed)]
+    command = [*PREFECT, "deploy", "--all", "--prefect-file", str(deployed)]
     done = subprocess.run(
         [sys.executable, "-P", "-m", *command],
         env={**os.environ, "PREFECT_API_URL": url},

@@ -1,4 +1,4 @@
-"""The MLflow model. `save` stores this file beside the bundle, in place of a pickle, and loading runs it."""
+"""The MLflow model. It is stored as a bundle and a few lines of code, in place of a pickle."""
 
 import shutil
 import tempfile
@@ -16,7 +16,7 @@ environment.prepare()
 import mlflow.pyfunc  # noqa: E402
 import pandas as pd  # noqa: E402
 from mlflow.exceptions import MlflowException  # noqa: E402
-from mlflow.models import ModelSignature, set_model  # noqa: E402
+from mlflow.models import ModelSignature  # noqa: E402
 from mlflow.pyfunc.model import PythonModel  # noqa: E402
 from mlflow.types import schema  # noqa: E402
 
@@ -46,6 +46,12 @@ SIGNATURE = ModelSignature(
         [schema.ParamSpec("at", "string", ""), schema.ParamSpec("mastery", "boolean", True)]
     ),
 )
+# This runs against the stored copy of the package or, if it is imported already, against a later release.
+_LOADER = """from lfekt.serving.pyfunc import TracingModel
+from mlflow.models import set_model
+
+set_model(TracingModel())
+"""
 # What a prediction imports. The package itself travels with the model, so no index is asked for it by name.
 _IMPORTED = "charset-normalizer filelock mlflow numba numpy pandas polars pyarrow rpds-py safetensors torch"
 
@@ -57,7 +63,7 @@ def pip_requirements() -> list[str]:
 
 class TracingModel(PythonModel):
     def load_context(self, context: Any) -> None:
-        self.core = lfekt.Tracer.load(context.artifacts["bundle"]).core
+        self.predictor = lfekt.Tracer.load(context.artifacts["bundle"]).predictor
         # Compile the kernels for whole histories now, and not during the first request.
         self.predict(context, pd.DataFrame({"student": ["a"] * 100, "exercise": "b", "correct": 1}))
 
@@ -68,7 +74,7 @@ class TracingModel(PythonModel):
         asked = params or {}
         try:
             at, rows = moment(asked.get("at"), "at"), model_input.to_dict("records")
-            return pd.DataFrame(reply(self.core, rows, at, asked.get("mastery", True))._asdict())
+            return pd.DataFrame(reply(self.predictor, rows, at, asked.get("mastery", True))._asdict())
         except LfektError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None
 
@@ -80,14 +86,13 @@ def save(bundle: Path, folder: Path) -> None:
         warnings.filterwarnings("ignore", ".*An input example was not provided")
         # MLflow names an artifact after its folder.
         named = shutil.copytree(bundle, Path(scratch, "bundle"))
+        loader = Path(scratch, "loader.py")
+        loader.write_text(_LOADER)
         mlflow.pyfunc.save_model(
             str(folder),
-            python_model=__file__,
+            python_model=str(loader),
             artifacts={"bundle": str(named)},
             code_paths=[str(Path(lfekt.__file__).parent)],
             signature=SIGNATURE,
             pip_requirements=pip_requirements(),
         )
-
-
-set_model(TracingModel())

@@ -1,1 +1,4 @@
-"""Simulated learners, and the raw layouts to write them in."""
+"""Simulated learners, and the raw layouts to write them in.
+
+May import: data, polars.
+"""

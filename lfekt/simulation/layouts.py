@@ -9,7 +9,7 @@ import polars as pl
 
 from lfekt.data.formats import ALIASES
 from lfekt.errors import LfektError
-from lfekt.files import whole
+from lfekt.files import atomic_write
 
 _ONE_CONCEPT = pl.col("concepts").list.first()
 _MILLISECONDS = (pl.col("answer_time") * 1000).round().cast(pl.Int64)
@@ -38,7 +38,7 @@ def write(table: pl.DataFrame, format: str, path: Path) -> None:
     table = table.select(
         "student", "order", "exercise", "concepts", "correct", "start", "answer_time", "hints"
     )
-    with whole(path) as draft:
+    with atomic_write(path) as draft:
         if path.suffix == ".parquet":
             _TABLES[name](table.lazy()).sink_parquet(draft)
         elif path.suffix == ".jsonl":

@@ -1,1 +1,4 @@
-"""A trained model in use. `tracer` is the way in: to `core` for a student, and to `logs` for many."""
+"""A trained model in use. `tracer` is the way in: to `predictor` for a student, and to `logs` for many.
+
+May import: data, features, kernels, models, training, evaluation, reports.classroom, polars, torch, mlflow.
+"""

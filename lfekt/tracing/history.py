@@ -1,4 +1,4 @@
-"""The history features of `lfekt.data.features`, an answer at a time. A property test holds the two equal."""
+"""The history features of `features.encoding`, an answer at a time. A property test holds the two equal."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from rpds import HashTrieMap
 
-from lfekt import buckets
-from lfekt.answers import Array
-from lfekt.data.features import SITTING
+from lfekt.features import buckets
+from lfekt.features.answers import Array
+from lfekt.features.encoding import SITTING
 
 Columns = dict[str, Array]
 FAILED_RETRY = 3  # wrong answers that it counts for in a run

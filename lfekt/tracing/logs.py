@@ -8,14 +8,14 @@ import numpy as np
 import polars as pl
 from rpds import HashTrieMap
 
-from lfekt import folds
-from lfekt.answers import Answers, offsets
-from lfekt.data import features
 from lfekt.data.combining import Log
-from lfekt.encoder import UNTAGGED
-from lfekt.tracing.core import Core
+from lfekt.evaluation import folds
+from lfekt.features import encoding
+from lfekt.features.answers import Answers, offsets
+from lfekt.features.encoder import UNTAGGED
 from lfekt.tracing.history import Answer
 from lfekt.tracing.memory import run_of
+from lfekt.tracing.predictor import Predictor
 from lfekt.tracing.state import State, Unseen
 
 PIECE = 250_000  # answers featurised at a time
@@ -32,12 +32,12 @@ MASTERY = pl.Schema(
 )
 
 
-def prepared(core: Core, log: Log) -> pl.DataFrame:
+def prepared(predictor: Predictor, log: Log) -> pl.DataFrame:
     """The log's table as this model takes it: with the usual concepts if it names none."""
     if log.report.found["concepts"]:
         return log.table
     exercises = log.table["exercise"].unique()
-    usual = pl.Series([core.usual_concepts(exercise) for exercise in exercises], dtype=pl.List(pl.String))
+    usual = pl.Series(map(predictor.usual_concepts, exercises), dtype=pl.List(pl.String))
     return log.table.with_columns(
         concepts=usual.gather(log.table["exercise"].cast(pl.Enum(exercises)).to_physical())
     )
@@ -51,19 +51,21 @@ def until(table: pl.DataFrame, at: int | None) -> pl.DataFrame:
     return table.filter(~later.cum_max().over("student"))
 
 
-def _pieces(core: Core, table: pl.DataFrame) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+def _pieces(predictor: Predictor, table: pl.DataFrame) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
     """Whole students' rows, without the inputs that the model never had, and their features."""
-    unused = [column for name, column in _COLUMN_OF_INPUT.items() if name not in core.inputs]
+    unused = [column for name, column in _COLUMN_OF_INPUT.items() if name not in predictor.inputs]
     starts = offsets(table["student"].rle().struct["len"].to_numpy().astype(np.int64))
     cuts = np.unique(starts[starts.searchsorted([*range(0, len(table), PIECE), len(table)])])
     for first, end in pairwise(cuts.tolist()):
         rows = table[first:end].with_columns(pl.lit(None, table.schema[name]).alias(name) for name in unused)
-        yield rows, features.encode(rows, core.encoder)
+        yield rows, encoding.encode(rows, predictor.encoder)
 
 
-def predictions(core: Core, table: pl.DataFrame) -> pl.DataFrame:
+def predictions(predictor: Predictor, table: pl.DataFrame) -> pl.DataFrame:
     """`student, order, exercise, correct, p`, where p is the chance as it stood before the answer."""
-    return pl.concat(folds.score_features(core.bundle, encoded) for _, encoded in _pieces(core, table))
+    return pl.concat(
+        folds.predict_encoded(predictor.bundle, encoded) for _, encoded in _pieces(predictor, table)
+    )
 
 
 def _unseen(ids: pl.Series, keys: pl.Series, student: Any, size: int) -> dict[int, Unseen]:
@@ -74,11 +76,13 @@ def _unseen(ids: pl.Series, keys: pl.Series, student: Any, size: int) -> dict[in
     }
 
 
-def _students(core: Core, table: pl.DataFrame) -> Iterator[tuple[str, list[Answer], Answers, list[Unseen]]]:
-    blank, (exercises, concepts) = core.start(), core.encoder.sizes
-    for rows, encoded in _pieces(core, table):
-        answers = features.to_answers(encoded)
-        place = np.arange(len(answers.lengths)).repeat(answers.lengths)
+def _students(
+    predictor: Predictor, table: pl.DataFrame
+) -> Iterator[tuple[str, list[Answer], Answers, list[Unseen]]]:
+    blank, (exercises, concepts) = predictor.start(), predictor.encoder.sizes
+    for rows, encoded in _pieces(predictor, table):
+        answers = encoding.to_answers(encoded)
+        place = answers.students()
         tags = rows["concepts"].explode(empty_as_null=True, keep_nulls=True).fill_null(UNTAGGED)
         new_exercises = _unseen(rows["exercise"], encoded["exercise_key"], place, exercises)
         new_concepts = _unseen(
@@ -95,30 +99,32 @@ def _students(core: Core, table: pl.DataFrame) -> Iterator[tuple[str, list[Answe
 
 
 def journeys(
-    core: Core, table: pl.DataFrame, stops: Callable[[list[Answer]], Sequence[int]] = lambda own: [len(own)]
+    predictor: Predictor,
+    table: pl.DataFrame,
+    stops: Callable[[list[Answer]], Sequence[int]] = lambda own: [len(own)],
 ) -> Iterator[tuple[str, list[State]]]:
     """Each student's states after so many of their answers as `stops` says, in rising order."""
-    blank = core.start()
-    for student, own, featurised, unseen in _students(core, table):
+    blank = predictor.start()
+    for student, own, featurised, unseen in _students(predictor, table):
         state, states = blank, []
         for first, end in pairwise([0, *stops(own)]):
             if first < end:
-                state = core.advance(state, own[first:end], run_of(featurised, first, end), unseen)
+                state = predictor.advance(state, own[first:end], run_of(featurised, first, end), unseen)
             states.append(state)
         yield student, states
 
 
-def mastery(core: Core, table: pl.DataFrame, at: int | None, all_concepts: bool = False) -> pl.DataFrame:
+def mastery(
+    predictor: Predictor, table: pl.DataFrame, at: int | None, all_concepts: bool = False
+) -> pl.DataFrame:
     """A row for each student and each concept that they have met, or that the model knows."""
-    frames, rows = [], []
-    for student, (state,) in journeys(core, table):
-        concepts = core.all_concepts(state) if all_concepts else core.concepts_met(state)
-        for concept, found in core.mastery(state, concepts, at).items():
-            rows.append((student, concept, found.name, found.mastery, found.answers, found.enough))
-        if len(rows) > PIECE:
-            frames.append(pl.DataFrame(rows, MASTERY, orient="row"))
-            rows = []
-    return pl.concat([*frames, pl.DataFrame(rows, MASTERY, orient="row")])
+    concepts_of = predictor.all_concepts if all_concepts else predictor.concepts_met
+    rows = (
+        (student, concept, found.name, found.mastery, found.answers, found.enough)
+        for student, (state,) in journeys(predictor, table)
+        for concept, found in predictor.mastery(state, concepts_of(state), at).items()
+    )
+    return pl.DataFrame(rows, MASTERY, orient="row")  # which takes them in pieces
 
 
 def named(mastery: pl.DataFrame, log: Log) -> pl.DataFrame:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from lfekt import inference
-from lfekt.answers import Answers, Array
-from lfekt.batching import Windows
-from lfekt.bundle import Bundle
-from lfekt.models.base import Model, Recurrent, State
+from lfekt.features.answers import Answers, Array
+from lfekt.models.base import HiddenState, Model, Recurrent
+from lfekt.training import inference
+from lfekt.training.batching import Windows
+from lfekt.training.bundle import Bundle
 
 CHUNK = 4096  # answers at a time, so that a long history needs no more memory than a short one
 
@@ -27,10 +27,10 @@ class Carried:
     def __init__(self, model: Recurrent[Any], windows: Windows | None) -> None:
         self.model, self.windows = model, windows
 
-    def start(self) -> State:
+    def start(self) -> HiddenState:
         return self.model.start()
 
-    def advance(self, state: State, position: int, answers: Answers) -> State:
+    def advance(self, state: HiddenState, position: int, answers: Answers) -> HiddenState:
         first = int(self.windows.start(position + len(answers))) - position if self.windows else 0
         if first > 0:
             state = self.start()
@@ -39,7 +39,7 @@ class Carried:
             state = self.model.advance(state, self.model.batch(run))
         return state
 
-    def query(self, state: State, candidates: Answers) -> Array:
+    def query(self, state: HiddenState, candidates: Answers) -> Array:
         return self.model.query(state, self.model.batch(candidates)).sigmoid().cpu().numpy()
 
 
@@ -49,17 +49,17 @@ class Replayed:
     def __init__(self, model: Model[Any], windows: Windows | None) -> None:
         self.model, self.windows = model, windows
 
-    def start(self) -> State:
+    def start(self) -> HiddenState:
         return {}
 
-    def advance(self, state: State, position: int, answers: Answers) -> State:
+    def advance(self, state: HiddenState, position: int, answers: Answers) -> HiddenState:
         seen, both = position + len(answers), _joined(state, answers)
         dropped = len(both) - (seen - int(self.windows.start(seen))) if self.windows else 0
         kept = run_of(both, dropped, len(both))
         named = {"link_counts": kept.link_counts, **kept.columns, **kept.links}
         return {name: torch.tensor(values) for name, values in named.items()}
 
-    def query(self, state: State, candidates: Answers) -> Array:
+    def query(self, state: HiddenState, candidates: Answers) -> Array:
         both, chances = _joined(state, candidates), []
         past = len(both) - len(candidates)
         step = CHUNK // (past + 1) + 1
@@ -73,7 +73,7 @@ class Replayed:
         return np.concatenate(chances)
 
 
-def _joined(state: State, answers: Answers) -> Answers:
+def _joined(state: HiddenState, answers: Answers) -> Answers:
     if not state:
         return answers
     counts, columns, links = (

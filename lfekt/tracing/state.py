@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 
 from lfekt.errors import LfektError
-from lfekt.files import whole
+from lfekt.files import atomic_write
 from lfekt.tracing.history import History
 
 FORMAT = 1
@@ -83,7 +83,7 @@ class State:
             raise LfektError("This is not a student's state, or it is damaged.") from error
 
     def save(self, path: str | Path) -> None:
-        with whole(Path(path)) as draft:
+        with atomic_write(Path(path)) as draft:
             draft.write_bytes(self.to_bytes())
 
     @classmethod

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 import polars as pl
 import torch
 
-from lfekt.bundle import Bundle
 from lfekt.data.combining import Log
 from lfekt.data.ingest import read_log
-from lfekt.data.settings import DataSettings
 from lfekt.errors import LfektError
+from lfekt.settings import DataSettings
 from lfekt.tracing import logs, values
-from lfekt.tracing.core import DAY, Core, Mastery
-from lfekt.tracing.registry import bundle_folder
+from lfekt.tracing.loading import bundle_folder
+from lfekt.tracing.predictor import DAY, Mastery, Predictor
 from lfekt.tracing.state import State
 from lfekt.tracing.values import Id, Moment
+from lfekt.training.bundle import Bundle
 
 Concepts = Iterable[Id] | Id | None
 Candidates = Iterable[Id] | Mapping[Any, Concepts]
@@ -38,7 +38,7 @@ class Tracer:
     """
 
     def __init__(self, bundle: Bundle, data: DataSettings | None = None) -> None:
-        self.bundle, self.data, self.core = bundle, data or DataSettings(), Core(bundle)
+        self.bundle, self.data, self.predictor = bundle, data or DataSettings(), Predictor(bundle)
 
     @classmethod
     def load(
@@ -65,14 +65,19 @@ class Tracer:
         self.bundle.save(folder)
 
     @property
+    def core(self) -> Predictor:
+        """The loader that is stored in each registered model of format 1 asks for it by this name."""
+        return self.predictor
+
+    @property
     def version(self) -> str:
         """The model's fingerprint, which each of its states carries."""
-        return self.core.version
+        return self.predictor.version
 
     @property
     def timed(self) -> bool:
         """Whether the training log had timestamps. If not, `start` and `at` change nothing."""
-        return self.core.timed
+        return self.predictor.timed
 
     @property
     def scores(self) -> dict[str, float]:
@@ -85,14 +90,14 @@ class Tracer:
 
     def start(self) -> State:
         """A student with no answers."""
-        return self.core.start()
+        return self.predictor.start()
 
     def predict(
         self, state: State, exercise: Id, concepts: Concepts = None, start: Moment | None = None
     ) -> float:
         """The chance of a right answer, if the exercise is put to the student next, at `start`."""
-        self.core.check(state)
-        return float(self.core.predict(state, [_candidate(exercise, concepts)], self._time(start))[0])
+        self.predictor.check(state)
+        return float(self.predictor.predict(state, [_candidate(exercise, concepts)], self._time(start))[0])
 
     def observe(
         self,
@@ -105,14 +110,14 @@ class Tracer:
         hints: int | None = None,
     ) -> State:
         """The state after one more answer. `answer_time` is in seconds."""
-        self.core.check(state)
-        return self.core.observe(
+        self.predictor.check(state)
+        return self.predictor.observe(
             state,
             *_candidate(exercise, concepts),
             values.correct(correct),
             self._time(start),
-            values.seconds(answer_time) if "answer_time" in self.core.inputs else None,
-            values.hints(hints) if "hints" in self.core.inputs else None,
+            values.seconds(answer_time) if "answer_time" in self.predictor.inputs else None,
+            values.hints(hints) if "hints" in self.predictor.inputs else None,
         )
 
     def predict_many(
@@ -122,13 +127,15 @@ class Tracer:
 
         `start` is by default the end of the last answer.
         """
-        self.core.check(state)
+        self.predictor.check(state)
         if isinstance(exercises, Mapping):
             candidates = dict(map(_candidate, exercises, exercises.values()))
         else:
             listed = self.bundle.encoder.exercises if exercises is None else _listed(exercises)
             candidates = dict.fromkeys(values.name(exercise, "exercise") for exercise in listed)
-        chances = self.core.predict(state, candidates.items(), self.core.next_start(state, self._time(start)))
+        chances = self.predictor.predict(
+            state, candidates.items(), self.predictor.next_start(state, self._time(start))
+        )
         return dict(zip(candidates, chances.tolist(), strict=True))
 
     def recommend(
@@ -153,15 +160,17 @@ class Tracer:
 
         `at` is by default the end of the last answer; a later time shows forgetting.
         """
-        self.core.check(state)
+        self.predictor.check(state)
         moment, last = self._time(at, "at"), state.history.start
         if moment and last and moment < last - DAY:  # today's date is midnight, and clocks differ
             raise LfektError(
                 f"The state holds answers given after {at}: for a past date, use mastery_table(log, at=...)."
             )
         if concepts is None:
-            return self.core.mastery(state, self.core.all_concepts(state), moment)
-        return self.core.mastery(state, [values.name(each, "concept") for each in _listed(concepts)], moment)
+            return self.predictor.mastery(state, self.predictor.all_concepts(state), moment)
+        return self.predictor.mastery(
+            state, [values.name(each, "concept") for each in _listed(concepts)], moment
+        )
 
     def read(self, log: Any) -> Log:
         """The log as read, to pass to several of the methods below."""
@@ -169,12 +178,12 @@ class Tracer:
 
     def states(self, log: Any) -> dict[str, State]:
         """Each student's state after their answers in the log."""
-        table = logs.prepared(self.core, self.read(log))
-        return {student: state for student, (state,) in logs.journeys(self.core, table)}
+        table = logs.prepared(self.predictor, self.read(log))
+        return {student: state for student, (state,) in logs.journeys(self.predictor, table)}
 
     def predict_table(self, log: Any) -> pl.DataFrame:
         """`student, order, exercise, correct, p`: each answer's chance as it stood before the answer."""
-        return logs.predictions(self.core, logs.prepared(self.core, self.read(log)))
+        return logs.predictions(self.predictor, logs.prepared(self.predictor, self.read(log)))
 
     def mastery_table(
         self, log: Any, at: Moment | None = None, *, all_concepts: bool = False
@@ -184,21 +193,21 @@ class Tracer:
         Answers after `at` are left out. By default each student is taken at the end of their last answer.
         """
         moment, read = values.moment(at, "at"), self.read(log)
-        return logs.named(logs.mastery(self.core, self._until(read, moment), moment, all_concepts), read)
+        return logs.named(logs.mastery(self.predictor, self._until(read, moment), moment, all_concepts), read)
 
     def report(
         self, log: Any, out: str | Path, at: Moment | None = None, *, title: str = "Class report"
     ) -> Path:
         """Write one self-contained page on the log's students, for their teacher."""
-        from lfekt.tracing import report
+        from lfekt.reports import classroom
 
         moment, read = values.moment(at, "at"), self.read(log)
-        return report.write(
-            self.core, self._until(read, moment), read.concept_names, moment, title, Path(out)
+        return classroom.write(
+            self.predictor, self._until(read, moment), read.concept_names, moment, title, Path(out)
         )
 
     def _until(self, log: Log, at: int | None) -> pl.DataFrame:
-        table = logs.until(logs.prepared(self.core, log), at)
+        table = logs.until(logs.prepared(self.predictor, log), at)
         if table.is_empty():
             raise LfektError(f"The log has no answer by then: it begins at {log.table['start'].min()!s}.")
         return table

@@ -1,4 +1,4 @@
-"""The connection to MLflow, and patience with a server that is briefly away."""
+"""The connection to MLflow, and retries for a server that is briefly away."""
 
 import functools
 import sqlite3
@@ -49,25 +49,24 @@ def _follow_move(workspace: Workspace) -> None:
                 database.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (before, here))
 
 
-def patiently(
+def with_retries(
     call: "Callable[Concatenate[MlflowClient, Dataset, Arguments], Result]",
 ) -> Callable[Concatenate[Dataset, Arguments], Result]:
     """Hand `call` a client, and repeat it while the server is away. It must be safe to repeat."""
 
     def repeated(dataset: Dataset, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         from mlflow.exceptions import MlflowException
-        from requests import RequestException
         from sqlalchemy.exc import OperationalError
 
         delays = iter(RETRY_SECONDS if dataset.workspace.own_mlflow else RETRY_SECONDS[:1])
         while True:
             try:
                 return call(connect(dataset.workspace), dataset, *args, **kwargs)
-            except (MlflowException, RequestException, OperationalError, sqlite3.Error) as error:
-                refused = isinstance(error, MlflowException) and error.get_http_status_code() in range(
-                    400, 429
-                )
-                delay = None if refused else next(delays, None)
+            except (MlflowException, OSError, OperationalError, sqlite3.Error) as error:
+                if isinstance(error, OSError) and not dataset.workspace.own_mlflow:
+                    raise  # with no server, it is the disk's and not a broken connection
+                status = error.get_http_status_code() if isinstance(error, MlflowException) else 500
+                delay = None if 400 <= status < 429 else next(delays, None)
                 if delay is None:
                     cause = str(error).strip().partition("\n")[0][:300]
                     raise LfektError(

@@ -11,9 +11,9 @@ from prefect import task
 from prefect.runtime import flow_run
 
 from lfekt.servers.api import running_servers
-from lfekt.settings import as_layer
+from lfekt.settings import as_overrides
 from lfekt.tasks.results import Evaluation, Prepared
-from lfekt.tasks.tracking.client import patiently
+from lfekt.tasks.tracking.client import with_retries
 from lfekt.workspace import Dataset, code_version, key_of
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def track(dataset: Dataset, prepared: Prepared, evaluation: Evaluation, artifact
     return _record(dataset, prepared, evaluation, artifacts)
 
 
-@patiently
+@with_retries
 def _record(
     client: "MlflowClient", dataset: Dataset, prepared: Prepared, evaluation: Evaluation, artifacts: bool
 ) -> str:
@@ -41,7 +41,7 @@ def _record(
             client.delete_run(child.info.run_id)
         client.delete_run(run.info.run_id)
 
-    settings = {key: value for key, value in as_layer(variant.settings).items() if value is not None}
+    settings = {key: value for key, value in as_overrides(variant.settings).items() if value is not None}
     params = {key: value for key, value in settings.items() if key != "models" and not key.startswith("run.")}
     params |= {"model": variant.model, "folds": len(evaluation.folds)}
     params |= {"data.fingerprint": table.fingerprint, "data.interactions": table.answers}
@@ -81,7 +81,7 @@ def _record(
     return parent
 
 
-@patiently
+@with_retries
 def add_metrics(client: "MlflowClient", dataset: Dataset, run: str, figures: Mapping[str, float]) -> None:
     _log(client, run, {}, {0: figures})
 
@@ -118,7 +118,7 @@ def _experiment(client: "MlflowClient", dataset: Dataset) -> str:
     )
 
 
-@patiently
+@with_retries
 def link(client: "MlflowClient", dataset: Dataset) -> str:
     """Where a user can see the dataset's runs."""
     server = dataset.workspace.own_mlflow or running_servers(dataset.workspace).get("mlflow")

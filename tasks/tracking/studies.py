@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lfekt.study.plan import Trial
-from lfekt.tasks.results import Table
-from lfekt.tasks.tracking.client import patiently
+from lfekt.data.stored import StoredTable
+from lfekt.evaluation.study.plan import Trial
+from lfekt.tasks.tracking.client import with_retries
 from lfekt.tasks.tracking.runs import _experiment, _log
 from lfekt.workspace import Dataset
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 
-@patiently
+@with_retries
 def record_search(
     client: "MlflowClient", dataset: Dataset, model: str, trials: list[Trial], best: Trial
 ) -> None:
@@ -30,9 +30,9 @@ def record_search(
     client.set_terminated(parent)
 
 
-@patiently
+@with_retries
 def record_report(
-    client: "MlflowClient", dataset: Dataset, table: Table, folder: Path, summary: dict[str, Any]
+    client: "MlflowClient", dataset: Dataset, table: StoredTable, folder: Path, summary: dict[str, Any]
 ) -> str:
     tags = {"mlflow.note.content": f"{summary['headline']}. {summary['protocol']}"}
     run = str(client.create_run(_experiment(client, dataset), run_name="study", tags=tags).info.run_id)

@@ -5,15 +5,18 @@ A version is a folder with a pyfunc `model`, which holds the bundle, and its `li
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from lfekt.data.stored import StoredTable
 from lfekt.errors import LfektError
-from lfekt.files import whole
+from lfekt.files import atomic_write
+from lfekt.retraining.champion import Champion
 from lfekt.retraining.gate import Verdict
 from lfekt.retraining.lineage import Lineage
-from lfekt.tasks.results import Evaluation, Table
-from lfekt.tasks.tracking.client import patiently
+from lfekt.tasks.results import Evaluation
+from lfekt.tasks.tracking.client import with_retries
 from lfekt.workspace import Dataset
 
 if TYPE_CHECKING:
@@ -39,31 +42,19 @@ class Version:
     bundle_key: str
 
 
-@dataclass(frozen=True)
-class Champion:
-    """The current version, fetched into the workspace."""
-
-    version: int
-    bundle: Path
-    lineage: Lineage
-
-
 def _version(found: Any, champion: int | None) -> Version:
     tags, number = found.tags, int(found.version)
     created = datetime.fromtimestamp(found.creation_timestamp / 1000, UTC).isoformat(timespec="seconds")
-    figures = int(tags["interactions"]), float(tags["auc"]), float(tags["log_loss"])
-    judged = tags["verdict"], found.description or ""
-    return Version(
+    made = (
         number,
         number == champion,
         created,
-        tags["model"],
-        tags["data"],
-        *figures,
-        *judged,
-        found.run_id,
-        tags["bundle"],
+        str(tags["model"]),
+        str(tags["data"]),
+        int(tags["interactions"]),
     )
+    judged = float(tags["auc"]), float(tags["log_loss"]), str(tags["verdict"]), str(found.description or "")
+    return Version(*made, *judged, str(found.run_id), str(tags["bundle"]))
 
 
 def _registered(client: "MlflowClient", name: str) -> Any:
@@ -78,17 +69,14 @@ def _registered(client: "MlflowClient", name: str) -> Any:
 
 
 def _ours(client: "MlflowClient", dataset: Dataset) -> list[Any]:
-    page = client.search_model_versions(f'name = "{dataset.name}"', max_results=1000)
-    found = list(page)
+    search = partial(client.search_model_versions, f'name = "{dataset.name}"', max_results=1000)
+    found = list(page := search())
     while page.token:
-        page = client.search_model_versions(
-            f'name = "{dataset.name}"', max_results=1000, page_token=page.token
-        )
-        found += page
+        found += (page := search(page_token=page.token))
     return sorted((each for each in found if "bundle" in each.tags), key=lambda each: int(each.version))
 
 
-@patiently
+@with_retries
 def history(client: "MlflowClient", dataset: Dataset, *, settle: bool = False) -> list[Version]:
     """The versions, oldest first. `settle`, under the dataset's lock, completes any promotion."""
     if _registered(client, dataset.name) is None:
@@ -101,31 +89,24 @@ def history(client: "MlflowClient", dataset: Dataset, *, settle: bool = False) -
     return [_version(each, int(champion) if champion else None) for each in found]
 
 
-@patiently
+@with_retries
 def fetch(client: "MlflowClient", dataset: Dataset, version: Version) -> Champion:
     out = dataset.result("version", version.mlflow_run_id)
     if not out.exists():
-        with whole(out) as draft:
+        with atomic_write(out) as draft:
             draft.mkdir()
             for part in ("model/artifacts/bundle", "lineage"):
                 client.download_artifacts(version.mlflow_run_id, part, str(draft))
     return Champion(version.version, out / "model" / "artifacts" / "bundle", Lineage(out / "lineage"))
 
 
-def save_model(bundle: Path, folder: Path) -> None:
-    """Write the pyfunc model that serves `bundle`."""
-    from lfekt.serving import pyfunc
-
-    pyfunc.save(bundle, folder)
-
-
-@patiently
+@with_retries
 def register(
     client: "MlflowClient",
     dataset: Dataset,
     run: str,
     folder: Path,
-    table: Table,
+    table: StoredTable,
     evaluation: Evaluation,
     verdict: Verdict,
 ) -> int:
@@ -151,7 +132,7 @@ def register(
     )
 
 
-@patiently
+@with_retries
 def set_champion(client: "MlflowClient", dataset: Dataset, version: int) -> None:
     client.set_registered_model_alias(dataset.name, ALIAS, str(version))
 

@@ -1,7 +1,7 @@
 import pytest
 
 from lfekt.data.ingest import read_log
-from lfekt.data.settings import DataSettings
+from lfekt.settings import DataSettings
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from polars.testing import assert_frame_equal
 
 from lfekt.data import sources
 from lfekt.data.ingest import read_log
-from lfekt.data.settings import DataSettings
+from lfekt.settings import DataSettings
 from lfekt.simulation import layouts
 from lfekt.simulation.learners import simulate
 

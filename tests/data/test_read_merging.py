@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from lfekt.data.ingest import combine, read_log, stage
-from lfekt.data.settings import DataSettings
+from lfekt.settings import DataSettings
 from lfekt.simulation import layouts
 from lfekt.simulation.learners import simulate
 

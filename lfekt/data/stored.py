@@ -1,0 +1,52 @@
+"""A dataset's interaction table in the workspace, known by its answers."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import polars as pl
+
+from lfekt.data import ingest
+from lfekt.files import atomic_write
+
+
+@dataclass(frozen=True)
+class StoredTable:
+    """Two are equal if they hold the same answers."""
+
+    path: Path = field(compare=False)
+    fingerprint: str  # of the answers, whichever files they came in
+    answers: int
+
+    @classmethod
+    def at(cls, folder: Path, write: Callable[[Path], object]) -> "StoredTable":
+        """The table in `folder`, which `write` makes if it is not there yet."""
+        path, summary = folder / "interactions.parquet", folder / "table.json"
+        if not folder.exists():
+            with atomic_write(folder) as draft:
+                draft.mkdir()
+                write(draft / path.name)
+                (draft / summary.name).write_text(json.dumps(_summarise(draft / path.name)))
+        return cls(path, *json.loads(summary.read_text()))
+
+    def scan(self) -> pl.LazyFrame:
+        return pl.scan_parquet(self.path, glob=False)
+
+    def lines(self) -> list[str]:
+        aside = ingest.set_aside_path(self.path)
+        return ingest.read_report(self.path).lines() + [f"Rows set aside: {aside}"] * aside.exists()
+
+
+def _summarise(path: Path) -> tuple[str, int]:
+    """The table's fingerprint and height. Text is hashed, since Parquet's bytes depend on the writer."""
+    content = hashlib.sha256(json.dumps(ingest.read_concept_names(path), sort_keys=True).encode())
+    answers = 0
+    rows = pl.scan_parquet(path, glob=False).with_columns(
+        pl.col("concepts").list.join("\x1f"), pl.col("start").dt.epoch("us")
+    )
+    for batch in rows.collect_batches():
+        content.update(batch.write_csv(include_header=False).encode())
+        answers += batch.height
+    return content.hexdigest()[:20], answers

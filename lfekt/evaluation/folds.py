@@ -1,0 +1,96 @@
+"""One fold, from a split table to scored test students. The pipeline, `lfekt.fit` and the audit share it."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from lfekt.features import encoding
+from lfekt.features.answers import Answers
+from lfekt.features.encoder import Encoder
+from lfekt.features.splits import PARTS, answers_in
+from lfekt.files import atomic_write
+from lfekt.settings import Settings
+
+if TYPE_CHECKING:  # features are made without torch, which takes seconds to import
+    from lfekt.training.bundle import Bundle
+
+FEATURES = "features.parquet"
+
+
+@dataclass(frozen=True)
+class Fold:
+    number: int
+    encoder: Encoder
+    features: Mapping[str, pl.LazyFrame]  # of each part
+    concept_names: dict[str, str]
+
+    @classmethod
+    def of(
+        cls,
+        table: pl.LazyFrame,
+        split: pl.DataFrame,
+        number: int = 0,
+        concept_names: dict[str, str] | None = None,
+        earlier: Encoder | None = None,
+    ) -> "Fold":
+        """The vocabularies of `earlier` grow."""
+        training, encoder = encoding.fit(answers_in(table, split, number, "train"), earlier)
+        others = {
+            part: encoding.encode(answers_in(table, split, number, part), encoder) for part in PARTS[1:]
+        }
+        parts = {part: features.lazy() for part, features in ({"train": training} | others).items()}
+        return cls(number, encoder, parts, concept_names or {})
+
+    def save(self, folder: Path) -> None:
+        with atomic_write(folder) as draft:
+            draft.mkdir()
+            self.encoder.save(draft)
+            parts = [features.with_columns(part=pl.lit(part)) for part, features in self.features.items()]
+            pl.concat(parts).sink_parquet(draft / FEATURES, compression="lz4")
+            about = {"number": self.number, "concept_names": self.concept_names}
+            (draft / "fold.json").write_text(json.dumps(about))
+
+    @classmethod
+    def load(cls, folder: Path) -> "Fold":
+        rows = pl.scan_parquet(folder / FEATURES, glob=False)
+        features = {part: rows.filter(part=part).drop("part") for part in PARTS}
+        return cls(
+            encoder=Encoder.load(folder), features=features, **json.loads((folder / "fold.json").read_text())
+        )
+
+    def answers(self, part: str) -> Answers:
+        return encoding.to_answers(self.features[part].collect())
+
+    def fit(self, model: str, settings: Settings, **options: Any) -> "Bundle":
+        """Test students are not read. `options` are those of `fit_bundle`."""
+        from lfekt.training.fitting import fit_bundle
+
+        train, valid = map(self.answers, PARTS[:2])
+        bundle = fit_bundle(model, self.encoder, train, valid, settings, **options)
+        bundle.notes["fold"], bundle.concept_names = self.number, self.concept_names
+        return bundle
+
+    def test(self, bundle: "Bundle") -> pl.DataFrame:
+        """The predictions for every answer of the test students."""
+        from lfekt.training.fitting import threads
+
+        with threads(1):  # on a busy machine, torch's threads spend far longer waiting for each other
+            scored = predict_encoded(bundle, self.features["test"].collect())
+        return scored.with_columns(fold=pl.lit(self.number, pl.Int64))
+
+
+def predict_encoded(bundle: "Bundle", features: pl.DataFrame) -> pl.DataFrame:
+    """`student, order, exercise, correct, p` for each row."""
+    from lfekt.training import inference
+
+    p = inference.predict(bundle.model, encoding.to_answers(features), bundle.windows)
+    return features.select(*encoding.IDS, "correct").with_columns(p=pl.Series(p, dtype=pl.Float64))
+
+
+def predict(bundle: "Bundle", table: pl.DataFrame) -> pl.DataFrame:
+    """The same for any interaction table, with the bundle's own encoder."""
+    return predict_encoded(bundle, encoding.encode(table, bundle.encoder))

@@ -1,0 +1,49 @@
+"""All that is fitted on a fold's training students, apart from the weights."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from safetensors.numpy import load_file, save_file
+
+from lfekt.features.answers import Array, Sizes
+from lfekt.features.difficulty import Difficulty, Items
+
+UNTAGGED = ""  # the reserved concept of answers with no tag
+
+
+@dataclass(frozen=True, eq=False)
+class Encoder:
+    """The n-th id of a vocabulary has key n, from 1. Unseen ids take keys from the table's size on, so that
+    they are told apart in a student's history, and share embedding row 0.
+    """
+
+    exercises: list[str]
+    concepts: list[str]
+    usual_concepts: list[list[int]]  # for each exercise, the keys of its commonest set of concepts
+    difficulty: Difficulty
+
+    @cached_property
+    def sizes(self) -> Sizes:
+        return Sizes(len(self.exercises) + 1, len(self.concepts) + 1)
+
+    def items(self, exercise_keys: Array, concept_keys: Array, link_counts: Array) -> Items:
+        exercises, concepts = self.sizes
+        return Items(
+            exercise_keys * (exercise_keys < exercises), concept_keys * (concept_keys < concepts), link_counts
+        )
+
+    def save(self, folder: Path) -> None:
+        names = {
+            "exercises": self.exercises,
+            "concepts": self.concepts,
+            "usual_concepts": self.usual_concepts,
+        }
+        (folder / "encoder.json").write_text(json.dumps(names))
+        save_file(dict(vars(self.difficulty)), folder / "encoder.safetensors")
+
+    @classmethod
+    def load(cls, folder: Path) -> "Encoder":
+        names = json.loads((folder / "encoder.json").read_text())
+        return cls(**names, difficulty=Difficulty(**load_file(folder / "encoder.safetensors")))

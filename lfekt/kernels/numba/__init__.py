@@ -1,0 +1,1 @@
+"""Numba, for float32 on a CPU."""

@@ -1,0 +1,1 @@
+"""Plain PyTorch, for any device and precision."""

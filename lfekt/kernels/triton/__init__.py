@@ -1,0 +1,1 @@
+"""Triton, for float32 on a GPU."""

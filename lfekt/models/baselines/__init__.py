@@ -1,0 +1,1 @@
+"""Models from the literature, a paper to a file."""

@@ -1,0 +1,1 @@
+"""lfekt-plus, the default model. `model` has its equations."""

@@ -1,0 +1,235 @@
+"""lfekt-plus. Numbers are those of the equations in docs/lfekt-plus.md."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
+from torch.nn.functional import silu
+
+from lfekt.features import buckets
+from lfekt.features.answers import Answers, Sizes
+from lfekt.features.batch import Batch
+from lfekt.features.effects import FACTS
+from lfekt.features.neighbours import PLACE
+from lfekt.models.base import Config, Embedding, HiddenState, Linear, Recipe, Recurrent, dropout
+from lfekt.models.plus import recency
+from lfekt.models.plus.exercises import USES, Exercises, uses
+from lfekt.models.plus.past import AsNext, FromStart, Past, Resumed, Update
+
+RATES = (0.3, 0.6, 0.8, 0.92, 0.98, 0.998)  # at which traces decay, before training
+TRACE_VIEWS = 3 * 4 * len(RATES)  # in three scopes, read in four ways
+EXERCISE_MEMORY = 32
+UNSEEN = 0.02  # how often an exercise trains with nothing known of it
+_MANNER_ROWS = np.array([0, len(buckets.ANSWER_TIME)])
+
+
+@dataclass(frozen=True)
+class PlusConfig(Config):
+    exercise_dropout: float = 0.15  # how often an exercise trains without its embeddings
+    common: int = 15  # training answers from which an exercise, or a use of it, has an embedding
+    prior: float = 8.0  # precision of the normal prior on exercise and concept embeddings
+    # Parts that can be turned off, to measure them. Zeros then stand in their place.
+    traces: bool = True
+    neighbours: bool = True
+    context: bool = True
+    transfer: bool = True
+    correction: bool = True
+    concept_memory: bool = True
+    exercise_memory: bool = True
+    forgetting: bool = True
+    muon: bool = True
+
+
+class Question(NamedTuple):
+    """An answer's terms. `surprise` and `outcome_use` hold its outcome: its prediction may not read them."""
+
+    logit: Tensor  # for a typical student
+    vector: Tensor
+    retention: Tensor
+    surprise: Tensor
+    variance: Tensor
+    outcome_use: Tensor
+
+
+class Learning(NamedTuple):
+    """What an answer teaches, once its outcome is known."""
+
+    context: tuple[Tensor, Tensor]  # the LSTM's output after each answer, and its last state
+    kept: Tensor  # f, and beside it f′
+    gained: Tensor  # (1 - f) g, likewise
+
+
+class Plus(Recurrent[PlusConfig]):
+    def __init__(self, config: PlusConfig, sizes: Sizes) -> None:
+        super().__init__(config, sizes)
+        d, memory = config.dim, config.dim + EXERCISE_MEMORY
+        self.exercise = Exercises(sizes, d, config.neighbours)
+        self.concept = Embedding(sizes.concepts, d)
+        self.history = Embedding(recency.ROWS, d, scale=0.03)
+        self.outcome = Embedding(2 * (len(buckets.ANSWER_TIME) + len(buckets.HINTS)), d)
+        self.rates = nn.Parameter(torch.tensor([RATES] * 3).logit())
+        self.numbers = Linear(4 + FACTS + PLACE + TRACE_VIEWS, d)
+        self.experience = Linear(2 * d, d)
+        self.context = nn.LSTM(d, d)
+        self.key, self.hidden_key = Linear(d, d), Linear(2 * d, d)
+        self.key_rates = nn.ParameterDict(
+            {part: torch.linspace(2, 7, d) for part in ("transfer", "correction")}
+        )
+        self.correction = nn.Parameter(torch.full((d,), 4 / d))
+        self.gains = Linear(2 * d, 2 * memory)
+        self.gains.bias.data[:memory].uniform_(-1, 4)  # memories of many lengths
+        self.retention = Embedding(len(buckets.INTERVAL), d, scale=0)
+        self.hidden, self.out = Linear(4 * d + memory, 2 * d), Linear(2 * d, 1)
+        self.out.weight.data *= 0.1
+
+    def prepare(self, train: Answers, earlier: Self | None) -> Answers:
+        return self.exercise.prepare(train, self.config.common, earlier.exercise if earlier else None)
+
+    def parameter_groups(self, recipe: Recipe) -> list[dict[str, Any]]:
+        ids = [self.exercise.weight, self.concept.weight]
+        layers = self.numbers, self.experience, self.key, self.gains, self.hidden, self.hidden_key
+        matrices = [layer.weight for layer in layers] + [p for p in self.context.parameters() if p.dim() == 2]
+        rates = [self.rates, *self.key_rates.values(), self.gains.bias]
+        others = [p for p in self.parameters() if not any(p is taken for taken in ids + matrices + rates)]
+        return [
+            {"params": ids, "prior": self.config.prior},
+            {"params": matrices, "muon": self.config.muon, "weight_decay": 2 * recipe.weight_decay},
+            {"params": rates, "weight_decay": 0},
+            {"params": others},
+        ]
+
+    def _traces(
+        self, batch: Batch, past: Past, surprise: Tensor, variance: Tensor, outcome: Tensor
+    ) -> Tensor:
+        """Equation 2: how much better than expected the student did, in each scope."""
+        if not self.config.traces:
+            return surprise.new_zeros(len(batch), TRACE_VIEWS)
+        signals = torch.cat((surprise, variance, outcome), 1).repeat_interleave(len(RATES), 1)
+        rates = self.folded("rates", lambda: self.rates.sigmoid().repeat(1, 3).unbind())
+        student = past.carry("student", "traces", lambda: (rates[0], signals))
+        concept = past.carry("concept", "traces", lambda: (rates[1], batch.to_links(signals)))
+        exercise = past.carry("exercise", "traces", lambda: (rates[2], signals))
+        a, b, y = torch.stack((student, batch.mean_of_links(concept), exercise), 1).chunk(3, 2)
+        precision = b + 1
+        views = a / precision, precision.log() / 2, y / precision.add(b, alpha=3), a * precision.rsqrt() / 2
+        return torch.cat(views, 1).flatten(1)
+
+    def _question(self, batch: Batch, past: Past) -> Question:
+        """Equations 1 and 3."""
+        config, answers, lookup = self.config, batch.answers, self.kernels.lookup
+        rows, tries = recency.recency_rows(batch, past)
+        rows[:, 0] *= config.forgetting
+        history = batch.tensor(rows)
+        use, unseen = batch.tensor(uses(answers, self.sizes.exercises, tries)), None
+        if self.training:
+            draw = torch.rand(len(batch), 1, device=self.device)
+            use, unseen = torch.where(draw < config.exercise_dropout, use % USES, use), draw < UNSEEN
+        logit, facts = self.exercise.describe(batch, unseen)
+        outcome = batch.tensor(answers.columns["correct"][:, None] - 0.5)
+        expected = logit.sigmoid() - 0.5
+        surprise, variance = outcome - expected, 0.25 - expected * expected
+        traces = self._traces(batch, past, surprise, variance, outcome)
+        more_concepts = batch.tensor(answers.link_counts[:, None] / 2 - 0.5)
+        numbers = torch.cat((logit, expected + expected, variance, more_concepts, facts, traces), 1)
+        q = self.numbers(numbers) + self.exercise(use[:, :2]) + lookup(self.history.weight, history)
+        q = q + batch.mean_of_links(self.concept(batch.concept))
+        retention = self.folded("retention", lambda: (4 * self.retention.weight + 4).sigmoid())
+        return Question(logit, q, lookup(retention, history[:, :1]), surprise, variance, use[:, 2:])
+
+    def _learn(self, batch: Batch, past: Past, asked: Question) -> Learning:
+        """Equations 4 to 6."""
+        columns, q = batch.answers.columns, asked.vector
+        manner = np.column_stack((columns["answer_time"], columns["hints"])).astype(np.int64) + _MANNER_ROWS
+        outcome = self.kernels.lookup(
+            self.outcome.weight, batch.tensor(2 * manner + columns["correct"][:, None])
+        )
+        u = self.experience(torch.cat((q, q * (asked.surprise + asked.surprise)), 1))
+        u = silu(u + outcome + self.exercise(asked.outcome_use))
+        if self.config.context:
+            h, last = self.kernels.lstm(self.context, u, batch, past.lstm_state)
+        else:
+            h = last = torch.zeros_like(u)
+        f, g = self.gains(torch.cat((u, h), 1)).chunk(2, 1)
+        f = f.sigmoid()
+        return Learning((h, last), f, g.addcmul(f, g, value=-1))
+
+    def _memories(self, batch: Batch, past: Past, r: Tensor, learned: Callable[[], Learning]) -> list[Tensor]:
+        """Equations 7 and 8: r m and n, before each answer."""
+        d, m, n = self.config.dim, torch.zeros_like(r), r.new_zeros(len(r), EXERCISE_MEMORY)
+
+        def on_concept() -> tuple[Tensor, Tensor]:
+            return batch.to_links(learned().kept[:, :d] * r), batch.to_links(learned().gained[:, :d])
+
+        if self.config.concept_memory:
+            m = batch.mean_of_links(past.carry("concept", "memory", on_concept)) * r
+        if self.config.exercise_memory:
+            n = past.carry("exercise", "memory", lambda: (learned().kept[:, d:], learned().gained[:, d:]))
+        return [m, n]
+
+    def _regressed(self, part: str, past: Past, key: Tensor, errors: Update) -> Tensor:
+        """Equation 9: each feature of `key`, times the student's own ridge coefficient for it so far."""
+
+        def update() -> tuple[Tensor, Tensor]:
+            surprise, variance = errors()
+            rates = self.folded(part, lambda: self.key_rates[part].sigmoid().repeat(2))
+            return rates, torch.cat((key * surprise, key * key * variance), 1)
+
+        a, b = past.carry("student", part, update).chunk(2, 1)
+        return key * a / (b + 1)
+
+    def _logits(self, batch: Batch, past: Past) -> tuple[Tensor, Tensor]:
+        """Equations 10 and 11: the first logit, and the student's own correction to it."""
+        config, asked = self.config, self._question(batch, past)
+        q, learned = asked.vector, cache(partial(self._learn, batch, past, asked))
+        h = transfer = torch.zeros_like(q)
+        if config.context:
+            h = past.context(lambda: learned().context)
+        if config.transfer:
+            transfer = self._regressed(
+                "transfer", past, self.key(q), lambda: (asked.surprise, asked.variance)
+            )
+        parts = q, h, h * q, transfer, *self._memories(batch, past, asked.retention, learned)
+        x = silu(self.hidden(torch.cat(parts, 1)))
+        first = self.out(dropout(x, config.dropout, self.training)) + asked.logit
+        if not config.correction:
+            return first[:, 0], first.new_zeros(len(batch))
+
+        def errors() -> tuple[Tensor, Tensor]:
+            p = first.detach().sigmoid()
+            return batch["correct"][:, None] - p, p.addcmul(p, p, value=-1)
+
+        correction = self._regressed("correction", past, self.hidden_key(x), errors) @ self.correction
+        return first[:, 0], correction
+
+    def forward(self, batch: Batch) -> Tensor:
+        return torch.add(*self._logits(batch, FromStart(batch, self.kernels)))
+
+    def loss(self, batch: Batch) -> Tensor:
+        """The first logit is trained to stand alone too, since the correction feeds on its errors."""
+        first, correction = self._logits(batch, FromStart(batch, self.kernels))
+        correct = batch["correct"].to(first.dtype)
+        return cross_entropy(first, correct) + cross_entropy(first + correction, correct)
+
+    def start(self) -> HiddenState:
+        d, like = self.config.dim, self.rates.detach()
+        widths = {"student.transfer": 2 * d, "student.correction": 2 * d}
+        widths |= {"concept.memory": d, "exercise.memory": EXERCISE_MEMORY}
+        state = {"context": like.new_zeros(2, d)} | {name: like.new_zeros(0, n) for name, n in widths.items()}
+        for scope, stamps in recency.STAMPS.items():
+            state[f"{scope}.keys"] = torch.zeros(0, dtype=torch.int64)
+            state[f"{scope}.stamps"] = torch.zeros(0, stamps, dtype=torch.int64)
+            state[f"{scope}.traces"] = like.new_zeros(0, 3 * len(RATES))
+        return state
+
+    def advance(self, state: HiddenState, batch: Batch) -> HiddenState:
+        past = Resumed(batch, state, self.kernels)
+        self._logits(batch, past)
+        return past.after
+
+    def query(self, state: HiddenState, batch: Batch) -> Tensor:
+        return torch.add(*self._logits(batch, AsNext(batch, state)))

@@ -1,0 +1,189 @@
+"""Following one student through a bundle, on values that are already read."""
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import cached_property, lru_cache
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from rpds import HashTrieMap
+
+from lfekt.errors import LfektError
+from lfekt.features.answers import Answers, Array
+from lfekt.features.encoder import UNTAGGED
+from lfekt.features.encoding import OUTCOME
+from lfekt.tracing.history import Answer, Columns, History, Item, outcome
+from lfekt.tracing.memory import memory_of
+from lfekt.tracing.state import State, Unseen
+from lfekt.training.bundle import Bundle
+
+ENOUGH_ANSWERS = 3
+RIGHT_RUN, WRONG_RUN = 0.4, 0.8  # powers of a run's length; chosen on validation students
+DAY = 86_400_000_000  # microseconds
+BREAKS = [round(days * DAY) for days in (0, 1 / 24, 1, 3, 7, 14, 30, 90, 365)]
+
+
+class Mastery(NamedTuple):
+    mastery: float  # the chance of a right answer to a typical exercise of the concept, new to the student
+    answers: int  # the student's own, on the concept
+    enough: bool  # False: it rests more on other concepts and other students than on those answers
+    name: str
+
+
+class Predictor:
+    def __init__(self, bundle: Bundle) -> None:
+        self.bundle, self.encoder, self.version = bundle, bundle.encoder, bundle.fingerprint()
+        bundle.model.eval()
+        self.memory = memory_of(bundle)
+        # An input that training never had is left unknown: its other buckets hold untrained weights.
+        self.inputs = frozenset(bundle.notes.get("inputs", ("interval", "answer_time", "hints")))
+        self.timed = "interval" in self.inputs
+        self._describe_one = lru_cache(8192)(self._describe)
+        self.exercise_keys, self.concept_keys = (
+            {name: key for key, name in enumerate(names, 1)}
+            for names in (self.encoder.exercises, self.encoder.concepts)
+        )
+
+    @cached_property
+    def _exercises_are_concepts(self) -> bool:
+        """Whether the training log had no concept column."""
+        return self.exercise_keys.keys() == self.concept_keys.keys()
+
+    def usual_concepts(self, exercise: str) -> list[str]:
+        if key := self.exercise_keys.get(exercise):
+            return [self.encoder.concepts[concept - 1] for concept in self.encoder.usual_concepts[key - 1]]
+        return [exercise] if self._exercises_are_concepts else []
+
+    def concept_name(self, concept: str) -> str:
+        return self.bundle.concept_names.get(concept, concept)
+
+    def start(self) -> State:
+        unseen = (Unseen(HashTrieMap(), size) for size in self.encoder.sizes)
+        return State(self.version, History(), self.memory.start(), *unseen)
+
+    def check(self, state: State) -> None:
+        if not isinstance(state, State):
+            raise LfektError(f"Expected a student's state, from start() or observe(), not {state!r:.60}.")
+        if state.version != self.version:
+            raise LfektError(
+                f"The state is from model {state.version}, and this is {self.version}: "
+                "rebuild it from the student's log with Tracer.states."
+            )
+
+    def _item(self, unseen: list[Unseen], exercise: str, concepts: Sequence[str] | None) -> Item:
+        """`unseen`, for exercises and for concepts, gains the ids that are new."""
+        key = self.exercise_keys.get(exercise)
+        if key is None:
+            key, unseen[0] = unseen[0].key(exercise)
+        keys = []
+        for concept in (self.usual_concepts(exercise) if concepts is None else concepts) or [UNTAGGED]:
+            found = self.concept_keys.get(concept)
+            if found is None:
+                found, unseen[1] = unseen[1].key(concept)
+            keys.append(found)
+        return Item(key, tuple(keys))
+
+    def _describe(self, *items: Item) -> Answers:
+        """The features that owe nothing to the student, with the outcome unknown."""
+        exercises = np.array([item.exercise for item in items])
+        concepts = np.array(list(chain.from_iterable(item.concepts for item in items)))
+        counts = np.array([len(item.concepts) for item in items])
+        columns = self.encoder.difficulty.columns(self.encoder.items(exercises, concepts, counts))
+        columns |= {name: np.zeros_like(exercises) for name in OUTCOME} | {"exercise_key": exercises}
+        return Answers(np.array([len(items)]), counts, columns, {"concept_keys": concepts})
+
+    def _featurised(self, history: History, items: list[Item], start: int | None, result: Columns) -> Answers:
+        own = self._describe_one(items[0]) if len(items) == 1 else self._describe(*items)
+        columns, links = history.features(items, start)
+        return Answers(
+            own.lengths, own.link_counts, {**own.columns, **columns, **result}, {**own.links, **links}
+        )
+
+    def predict(
+        self, state: State, candidates: Iterable[tuple[str, Sequence[str] | None]], start: int | None
+    ) -> Array:
+        """For each exercise and its concepts, the chance of a right answer if it came next."""
+        unseen = [state.exercises, state.concepts]
+        items = [self._item(unseen, *candidate) for candidate in candidates]
+        if not items:
+            return np.empty(0)
+        with torch.inference_mode():
+            answers = self._featurised(state.history, items, start, {})
+            return self.memory.query(state.memory, answers).astype(np.float64)
+
+    def observe(
+        self,
+        state: State,
+        exercise: str,
+        concepts: Sequence[str] | None,
+        correct: int,
+        start: int | None,
+        answer_time: float | None,
+        hints: int | None,
+    ) -> State:
+        unseen = [state.exercises, state.concepts]
+        item = self._item(unseen, exercise, concepts)
+        answer = Answer(*item, correct, start, answer_time, hints)
+        return self.advance(
+            state, [answer], self._featurised(state.history, [item], start, outcome(answer)), unseen
+        )
+
+    def advance(
+        self, state: State, answers: Iterable[Answer], featurised: Answers, unseen: Sequence[Unseen]
+    ) -> State:
+        with torch.inference_mode():
+            memory = self.memory.advance(state.memory, state.answers, featurised)
+        return State(self.version, state.history.after(answers), memory, *unseen)
+
+    def next_start(self, state: State, start: int | None) -> int | None:
+        """For a question about what comes next: by default, the end of the last answer."""
+        return (start or state.history.end) if self.timed else None
+
+    def concepts_met(self, state: State) -> list[str]:
+        known = self.encoder.concepts
+        met = [known[key - 1] for key in state.history.concepts if key <= len(known)]
+        return sorted({*met, *state.concepts.keys} - {UNTAGGED})
+
+    def all_concepts(self, state: State) -> list[str]:
+        return sorted({*self.encoder.concepts, *state.concepts.keys} - {UNTAGGED})
+
+    def typical(self, state: State, concepts: Sequence[str], start: int | None) -> Array:
+        """A typical exercise is one with no id: it has the concept's difficulty, and nothing of its own."""
+        return self.predict(state, (("", [concept]) for concept in concepts), start)
+
+    def _faded(self, state: State, concepts: Sequence[str], end: int, at: int) -> Array:
+        """The least chance so far at each of BREAKS, and a straight line between them.
+
+        Long breaks are rare in a log, and a model's raw answer can rise with one by chance.
+        """
+        place = float(np.interp(at - end, BREAKS, range(len(BREAKS))))
+        chances = [self.typical(state, concepts, end + pause) for pause in BREAKS[: math.ceil(place) + 1]]
+        least = np.minimum.accumulate(chances)
+        faded: Array = least[int(place)] + place % 1 * (least[-1] - least[int(place)])
+        return faded
+
+    def mastery(self, state: State, concepts: Sequence[str], at: int | None) -> dict[str, Mastery]:
+        end = self.next_start(state, None)
+        if end is None or at is None:
+            chances = self.typical(state, concepts, end)
+        else:
+            chances = self._faded(state, concepts, end, at)
+        found = {}
+        for concept, chance in zip(concepts, chances.tolist(), strict=True):
+            key = self.concept_keys.get(concept) or state.concepts.keys.get(concept) or 0
+            answers, _, run = state.history.on(key)
+            mastery = _after_run(chance, run)
+            found[concept] = Mastery(mastery, answers, answers >= ENOUGH_ANSWERS, self.concept_name(concept))
+        return found
+
+
+def _after_run(chance: float, run: int) -> float:
+    """The odds, moved by the last run of answers.
+
+    A model counts all practice as learning, so its own chance often rises while a student keeps failing.
+    Mastery should wait for a right answer to show that learning.
+    """
+    factor: float = run**RIGHT_RUN if run > 0 else max(-run, 1) ** -WRONG_RUN
+    return chance * factor / (1 - chance + chance * factor)

@@ -1,0 +1,80 @@
+"""A trained model on disk: safetensors and JSON, with all that prediction needs."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save, save_file
+
+from lfekt.errors import LfektError
+from lfekt.features.encoder import Encoder
+from lfekt.files import atomic_write
+from lfekt.kernels.backends import choose_device, choose_kernels
+from lfekt.models import registry
+from lfekt.models.base import Model
+from lfekt.training.batching import Windows
+
+FORMAT = 1
+
+
+@dataclass(eq=False)
+class Bundle:
+    name: str  # in the registry of models
+    model: Model[Any]
+    encoder: Encoder
+    windows: Windows | None = None  # how histories are cut for scoring
+    concept_names: dict[str, str] = field(default_factory=dict)
+    # `fold`; `inputs`, the optional columns that the log had; and `result`, of training.
+    notes: dict[str, Any] = field(default_factory=dict)
+
+    def fingerprint(self) -> str:
+        """Of the weights and vocabularies."""
+        names = json.dumps([self.name, self.encoder.exercises, self.encoder.concepts]).encode()
+        return hashlib.sha256(names + save(self._weights())).hexdigest()[:16]
+
+    def _weights(self) -> dict[str, torch.Tensor]:
+        return {
+            name: x.cpu().clone(memory_format=torch.contiguous_format)
+            for name, x in self.model.state_dict().items()
+        }
+
+    def save(self, folder: Path) -> None:
+        description = {
+            "format": FORMAT,
+            "model": self.name,
+            "config": asdict(self.model.config),
+            "windows": self.windows and asdict(self.windows),
+            "concept_names": self.concept_names,
+            "notes": self.notes,
+        }
+        with atomic_write(folder) as draft:
+            draft.mkdir()
+            (draft / "bundle.json").write_text(json.dumps(description, indent=1))
+            save_file(self._weights(), draft / "weights.safetensors")
+            self.encoder.save(draft)
+
+    @classmethod
+    def load(cls, folder: str | Path, device: str = "cpu", backend: str = "auto") -> "Bundle":
+        folder, place = Path(folder), choose_device(device)
+        if not (folder / "bundle.json").is_file():
+            raise LfektError(f"{folder} is not a bundle: it has no bundle.json.")
+        try:
+            description = json.loads((folder / "bundle.json").read_text())
+            if description["format"] != FORMAT:
+                raise LfektError(
+                    f"{folder} has bundle format {description['format']}: upgrade lfekt to read it."
+                )
+            spec, encoder = registry.lookup(description["model"]), Encoder.load(folder)
+            model = spec.model(type(spec.config)(**description["config"]), encoder.sizes)
+            model.load_state_dict(load_file(folder / "weights.safetensors"))
+        except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
+            raise LfektError(f"{folder} is a damaged bundle: {str(error).splitlines()[0]}") from error
+        model.place(place, choose_kernels(backend, place)).eval()
+        windows = description["windows"] and Windows(**description["windows"])
+        return cls(
+            description["model"], model, encoder, windows, description["concept_names"], description["notes"]
+        )

@@ -1,0 +1,87 @@
+"""From featurised answers to a trained bundle."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lfekt.evaluation import metrics
+from lfekt.features.answers import OPTIONAL, Answers
+from lfekt.features.encoder import Encoder
+from lfekt.kernels.backends import choose_device, choose_kernels
+from lfekt.models import registry
+from lfekt.models.base import Model
+from lfekt.settings import Settings
+from lfekt.training import inference
+from lfekt.training.bundle import Bundle
+from lfekt.training.loop import Trainer
+from lfekt.training.result import FoldResult
+
+WARM_PATIENCE = 1
+# The share of the old weights in a warm start; the rest is fresh. With all of them, a chain of retrains
+# comes to memorise its first students.
+WARM_SHARE = 0.7
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    # Saturated gates leave subnormal gradients, on which a CPU is many times slower.
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+        torch.set_flush_denormal(False)
+
+
+def _inherit(model: Model[Any], earlier: Model[Any]) -> None:
+    """Blend in the old weights. Vocabularies grow at the end, so the old values fill the first rows."""
+    old = earlier.state_dict()
+    for name, values in model.named_parameters():
+        values.data[tuple(map(slice, old[name].shape))].lerp_(old[name], WARM_SHARE)
+
+
+def fit_bundle(
+    name: str,
+    encoder: Encoder,
+    train: Answers,
+    valid: Answers,
+    settings: Settings,
+    *,
+    warm: Bundle | None = None,
+    checkpoint: Path | None = None,
+    progress: Callable[[str], None] = lambda _: None,
+) -> Bundle:
+    """`warm` is started from if it is the same model with the same config."""
+    began, training, place = time.perf_counter(), settings.train, choose_device(settings.device)
+    spec = registry.configure(name, settings)
+    kernels, recipe = choose_kernels(training.backend, place), spec.recipe
+    with threads(training.threads), torch.random.fork_rng([place] if place.type == "cuda" else []):
+        torch.manual_seed(settings.seed)
+        model = spec.model(spec.config, encoder.sizes)
+        warm = warm if warm and (warm.name, warm.model.config) == (name, spec.config) else None
+        train = model.prepare(train, warm.model if warm else None)
+        if warm:
+            _inherit(model, warm.model)
+            recipe = replace(recipe, patience=training.patience or WARM_PATIENCE)
+        model.place(place, kernels)
+        windows = inference.windows_of(model, recipe.window, training.evaluate_in_windows)
+        progress(f"{len(train):,} answers on {place}, {kernels.name} backend" + ", warm" * bool(warm))
+        trainer = Trainer(
+            model, recipe, train, valid, settings.seed, training.batch_size, windows, checkpoint, progress
+        )
+        done = trainer.fit()
+        if done.curves:
+            auc = done.curves[done.best_epoch - 1]["valid_auc"]
+        else:  # there were no weights to train
+            auc = metrics.auc(valid.columns["correct"], inference.predict(model, valid, windows))
+    seconds, ran = max(time.perf_counter() - began, done.seconds), (str(place), kernels.name, bool(warm))
+    result = FoldResult(len(done.curves), done.best_epoch, seconds, len(train), auc, *ran, done.curves)
+    inputs = [column for column in OPTIONAL if train.columns[column].any()]
+    return Bundle(name, model, encoder, windows, notes={"inputs": inputs, "result": asdict(result)})

@@ -1,0 +1,46 @@
+"""A model's predictions for whole histories."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from lfekt.features.answers import Answers, Array, ranges
+from lfekt.models.base import Model
+from lfekt.training.batching import Runs, Windows, group
+
+BATCH_ANSWERS = 4096
+
+
+def windows_of(model: Model[Any], window: int, restart: bool) -> Windows | None:
+    """How histories are cut for scoring. None: the state runs through the whole of each."""
+    if restart:
+        return Windows(window, window)
+    return Windows(window, (window + 1) // 2) if model.windowed else None
+
+
+def _runs(answers: Answers, windows: Windows | None) -> tuple[Runs, Array]:
+    """The runs to compute, and where in each the scored answers begin."""
+    if windows is None:
+        return Runs(answers.starts[:-1], answers.lengths), np.zeros_like(answers.lengths)
+    position = answers.positions()
+    start = np.arange(len(answers)) - position + windows.start(position)
+    starts, first, count = np.unique(start, return_index=True, return_counts=True)
+    return Runs(starts, first + count - starts), first - starts
+
+
+@torch.no_grad()
+def predict(
+    model: Model[Any], answers: Answers, windows: Windows | None = None, batch_answers: int = BATCH_ANSWERS
+) -> Array:
+    """The chance of a right answer, for every answer."""
+    model.eval()
+    runs, skipped = _runs(answers, windows)
+    order = np.argsort(-runs.lengths, kind="stable")
+    p = np.empty(len(answers), np.float32)
+    for members in group(runs.lengths, order, answers=batch_answers, padded=model.pads):
+        starts, lengths = runs.starts[members], runs.lengths[members]
+        batch = model.batch(answers.take(starts, lengths))
+        scored = batch.position >= skipped[members][batch.sequence]
+        p[ranges(starts, lengths)[scored]] = model(batch).sigmoid().cpu().numpy()[scored]
+    return p

@@ -1,0 +1,315 @@
+"""The commands, against a real temporary Prefect server and a real MLflow database."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import polars as pl
+import psutil
+import pytest
+from click.testing import CliRunner
+
+from lfekt.cli.main import main
+from lfekt.servers.api import prefect_api
+from lfekt.settings import Settings
+from lfekt.simulation import layouts
+from lfekt.simulation.learners import simulate
+from lfekt.workspace import Workspace
+
+pytestmark = pytest.mark.servers
+QUICK = ("--set", "model.dim=16", "--set", "train.max_epochs=2")
+[DEFAULT] = Settings().models
+LEARNERS = simulate(160, exercises=40, concepts=5, answers=40)
+
+
+@pytest.fixture(scope="module")
+def workspace(tmp_path_factory):
+    home = tmp_path_factory.mktemp("a user's folder") / "workspace"
+    outside = {
+        name: value for name, value in os.environ.items() if not name.startswith(("PREFECT", "MLFLOW"))
+    }
+    with (
+        patch.dict(os.environ, outside | {"LFEKT_HOME": str(home)}, clear=True),
+        prefect_api(Workspace(home)),
+    ):
+        from prefect.settings import PREFECT_API_URL
+
+        os.environ["PREFECT_API_URL"] = PREFECT_API_URL.value()
+        with patch("lfekt.retraining.inbox.QUIET_SECONDS", 0):
+            yield Workspace(home)
+
+
+@pytest.fixture(scope="module")
+def mlflow(workspace):
+    from lfekt.tasks.tracking.client import connect
+
+    return connect(workspace)
+
+
+@pytest.fixture
+def log(tmp_path):
+    return save(first(40), tmp_path / "log.csv")
+
+
+def first(students):
+    return LEARNERS.filter(pl.col("student").rank("dense") <= students)
+
+
+def save(table, path):
+    layouts.write(table, "own", path)
+    return path
+
+
+def lfekt(*arguments, exit_code=0):
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == exit_code, result.output
+    return result
+
+
+def run(log, dataset, *options):
+    result = lfekt("run", log, "--dataset", dataset, "--folds", 2, *QUICK, "--json", *options)
+    return json.loads(result.stdout), result.stderr
+
+
+def recorded(mlflow, model):
+    """What MLflow holds of a model's folds, less their timings."""
+    parent = mlflow.get_run(model["mlflow_run_id"])
+    children = mlflow.search_runs(
+        [parent.info.experiment_id], f"tags.mlflow.parentRunId = '{parent.info.run_id}'"
+    )
+    return {
+        each.info.run_name: (each.info.status, each.data.params, each.data.metrics | {"train_seconds": 0})
+        for each in (parent, *children)
+    }
+
+
+def artifact(key):
+    from prefect.artifacts import Artifact
+
+    return Artifact.get(key).data
+
+
+def test_a_run_reports_and_records_each_model_and_fold(workspace, mlflow, log):
+    summary, _ = run(log, "Zoë's class (7)", "--model", "lfekt", "--model", "item-mean")
+    assert summary.keys() == {"dataset", "interactions", "models"}
+    assert (summary["interactions"], list(summary["models"])) == (len(first(40)), ["lfekt", "item-mean"])
+    model = summary["models"]["lfekt"]
+    assert (
+        model["epochs"] == 4
+        and model["train_seconds"] > 0
+        and (Path(model["bundle"]) / "bundle.json").exists()
+    )
+
+    from sklearn.metrics import roc_auc_score
+
+    predictions = pl.read_parquet(model["predictions"])
+    assert predictions.columns == ["student", "order", "exercise", "correct", "p", "fold"]
+    aucs = [roc_auc_score(fold["correct"], fold["p"]) for fold in predictions.partition_by("fold")]
+    assert model["auc"] == pytest.approx(np.mean(aucs))
+
+    runs = recorded(mlflow, model)
+    assert [runs[name][2]["auc"] for name in ("lfekt", "lfekt fold 0", "lfekt fold 1")] == pytest.approx(
+        [model["auc"], *aucs]
+    )
+    assert {"valid_auc", "train_loss", "calibration_error"} <= runs["lfekt fold 1"][2].keys()
+    assert {"data.fingerprint", "model.dim", "seed"} <= runs["lfekt"][1].keys()
+    files = {file.path for file in mlflow.list_artifacts(model["mlflow_run_id"])}
+    assert {"predictions.parquet", "bundle", "validation.html"} <= files
+    assert len(json.loads(lfekt("versions", "--dataset", "Zoë's class (7)", "--json").stdout)) == 1
+
+
+def test_an_unchanged_log_is_not_processed_again_and_a_changed_one_is(workspace, log):
+    before, _ = run(log, "same")
+    with patch("lfekt.data.ingest.ingest", None), patch("lfekt.evaluation.folds.Fold.fit", None):
+        again, _ = run(log, "same")
+    assert again["models"][DEFAULT]["bundle"] == before["models"][DEFAULT]["bundle"]
+    status = log.stat()
+    save(first(40).with_columns(correct=1 - pl.col("correct")), log)
+    os.utime(log, ns=(status.st_atime_ns, status.st_mtime_ns))
+    changed, _ = run(log, "same")
+    labels = [
+        pl.read_parquet(each["models"][DEFAULT]["predictions"])["correct"] for each in (before, changed)
+    ]
+    assert (labels[0] != labels[1]).all()
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "cause"),
+    [
+        (None, (), "no such file"),
+        ("student,exercise\n1,2\n", (), "correct"),
+        ("student,exercise,correct\n", (), "no (rows|answer)"),
+        (first(2), (), "Too few students"),
+        (first(40).with_columns(correct=1), (), "single class"),
+        (first(40), ("--model", "lfket"), "Did you mean 'lfekt'"),
+        (first(40), ("--split", "absent.csv"), "no such split file"),
+    ],
+)
+def test_bad_input_gives_one_line_and_no_output(workspace, tmp_path, content, options, cause):
+    path = tmp_path / "bad.csv"
+    if content is not None:
+        path.write_text(content) if isinstance(content, str) else save(content, path)
+    result = lfekt("run", path, "--json", *options, exit_code=1)
+    assert re.match(f"Error: .*{cause}", result.stderr.splitlines()[-1])
+    assert not result.stdout and "Traceback" not in result.stderr
+    folder = workspace.dataset("bad").folder
+    assert not (folder / "results").exists() and not list(folder.rglob(".partial-*"))
+
+
+def test_a_failed_rule_stops_the_run_before_training(workspace, log):
+    from lfekt.features import encoding
+
+    def spoilt(*arguments, encode=encoding.encode):
+        return encode(*arguments).with_columns(pl.col("difficulty") + 1)
+
+    with patch.object(encoding, "encode", spoilt):
+        message = lfekt("run", log, "--dataset", "spoilt", "--folds", 1, exit_code=1).stderr.splitlines()[-1]
+    assert "Difficulty is a rate" in message and "student" in message
+    assert "Difficulty is a rate" in artifact("spoilt-validation")
+    assert not (workspace.dataset("spoilt").folder / "results").exists()
+
+
+def test_folds_are_the_same_in_processes_and_on_a_cluster(workspace, mlflow, log):
+    distributed = pytest.importorskip("distributed")
+    here = recorded(mlflow, run(log, "here")[0]["models"][DEFAULT])
+    summary, progress = run(log, "pool", "--set", "run.workers=2")
+    assert "2 folds at a time" in progress
+    assert not [
+        child for child in psutil.Process().children() if "uvicorn" in child.cmdline()
+    ]  # a second server
+    assert recorded(mlflow, summary["models"][DEFAULT]) == here
+
+    loopback = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "worker_dashboard_address": "127.0.0.1:0",
+    }
+    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as cluster:
+        summary, progress = run(log, "cluster", "--set", f"run.dask={cluster.scheduler_address}")
+    assert "has 2 workers" in progress and "epoch 1" not in progress
+    assert recorded(mlflow, summary["models"][DEFAULT]) == here
+
+
+def test_each_gpu_gets_one_process(workspace):
+    from lfekt.settings import resolve
+    from lfekt.tasks.placement import devices
+
+    with patch("torch.cuda.is_available", lambda: True), patch("torch.cuda.device_count", lambda: 3):
+        assert devices(resolve(), 5, 10**6) == ["cuda:0", "cuda:1", "cuda:2"]
+        assert devices(resolve({"device": "cuda:2"}), 5, 10**6) == ["cuda:2"]
+        assert devices(resolve({"device": "cpu"}), 5, 1000) == ["cpu"]
+
+
+def test_training_resumes_and_an_mlflow_outage_loses_no_model(workspace, mlflow, log):
+    from mlflow import MlflowClient
+    from mlflow.exceptions import MlflowException
+
+    def full_disk(line):
+        if "epoch 2" in line:
+            raise OSError("No space left on device")
+
+    command = ("run", log, "--dataset", "faults", "--folds", 1, *QUICK, "--json")
+    with patch("lfekt.tasks.train.say", full_disk):
+        lfekt(*command, exit_code=1)
+    away = patch.object(MlflowClient, "log_batch", side_effect=MlflowException("Connection refused"))
+    with patch("lfekt.tasks.tracking.client.RETRY_SECONDS", (0,)):
+        with away:
+            progress = lfekt(*command, exit_code=1).stderr
+        assert all(
+            words in progress for words in ("resuming after epoch 1", "trying again", "models are kept")
+        )
+        with patch("lfekt.evaluation.folds.Fold.fit", None):
+            model = json.loads(lfekt(*command).stdout)["models"][DEFAULT]
+    experiment = mlflow.get_experiment_by_name("faults").experiment_id
+    assert [each.info.status for each in mlflow.search_runs([experiment])] == ["FINISHED"] * 2
+    assert model["auc"] == run(log, "unbroken", "--folds", 1)[0]["models"][DEFAULT]["auc"]
+
+
+def test_nights_of_retraining(workspace, mlflow):
+    logs = workspace.dataset("nights").logs
+
+    def night(*options):
+        result = lfekt("retrain", "--dataset", "nights", "--json", "--set", "train.max_epochs=8", *options)
+        found = json.loads(result.stdout)
+        return (found["outcome"], found["champion"]), found["reason"] + result.stderr
+
+    def served():
+        return int(mlflow.get_model_version_by_alias("nights", "champion").version)
+
+    save(first(50).filter(pl.col("exercise").rank("dense") <= 30), logs / "1.csv")
+    assert night("--set", "model.dim=16")[0] == ("promoted", 1)
+    save(first(10).filter(pl.col("exercise") == first(1)["exercise"].min()), logs / "resent.csv")
+    assert night()[0] == ("unchanged", 1)
+
+    save(LEARNERS, logs / "2.csv")
+    (logs / "<b>.csv").write_text("a,b\n1,2\n")
+    # A kill between the verdict and the alias: the next run completes the promotion.
+    killed = patch("mlflow.MlflowClient.set_registered_model_alias", side_effect=OSError("killed"))
+    with killed:
+        said = lfekt("retrain", "--dataset", "nights", "--set", "train.max_epochs=8", exit_code=1).stderr
+    assert "on from version 1" in said and ", warm" in said and served() == 1
+    outcome, said = night()
+    assert outcome == ("unchanged", 2) and "set aside: <b>.csv" in said
+    assert "set aside" in artifact("nights-logs") and "<b>" not in artifact("nights-logs")
+    assert "unseen exercises" in artifact("nights-drift")
+    figures = mlflow.get_run(mlflow.get_model_version("nights", 2).run_id).data.metrics
+    assert 0.1 < figures["drift.new.share_on_unseen_exercises"] < 0.6 < figures["drift.new.champion_auc"]
+
+    coins = pl.Series(np.random.default_rng(0).integers(2, size=len(LEARNERS)))
+    save(LEARNERS.with_columns(student="bot" + pl.col("student"), correct=coins), logs / "flood.csv")
+    assert night()[0] == ("kept", 2)
+    (logs / "flood.csv").unlink()
+    outcome, said = night("--rebuild")
+    assert outcome == ("unchanged", 2) and "since version 2" in said
+
+    history = json.loads(lfekt("versions", "--dataset", "nights", "--json").stdout)
+    assert [version["verdict"] for version in history] == ["promoted", "promoted", "rejected"]
+    lfekt("promote", 1, "--dataset", "nights")
+    assert night()[0] == ("unchanged", 1) and served() == 1
+    assert "1 champion" in lfekt("versions").stdout
+    assert "no version 9" in lfekt("promote", 9, "--dataset", "nights", exit_code=1).stderr
+
+    from lfekt import Tracer
+
+    shutil.rmtree(workspace.dataset("nights").folder)  # the registry alone holds the champion
+    tracer = Tracer.load("models:/nights@champion")
+    assert 0 < tracer.predict(tracer.start(), LEARNERS["exercise"][0]) < 1
+
+
+def test_a_copied_workspace_uses_its_own_artifacts(workspace, log, tmp_path):
+    from lfekt.tasks.tracking.client import connect
+
+    run(log, "año 7", "--folds", 1)
+    copy = Workspace(tmp_path / "copy")
+    shutil.copytree(workspace.mlflow_database.parent, copy.mlflow_database.parent)
+    registry = connect(copy)
+    version = registry.get_model_version("año 7", 1)
+    places = version.source, registry.get_run(version.run_id).info.artifact_uri
+    assert all(place.startswith(copy.root.as_uri()) for place in places)
+    assert registry.get_model_version_download_uri("año 7", 1) == version.source
+
+
+def test_a_run_killed_before_its_first_line_is_marked(workspace):
+    from lfekt.servers.liveness import crash_dead_runs
+
+    code = (
+        "import os, prefect, lfekt.servers.api as api\n"
+        "with api.prefect_api(api.Workspace.locate()):\n"
+        "    prefect.flow(lambda: os._exit(9), name='lfekt')()"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 9
+    assert len(crash_dead_runs(workspace)) == 1
+
+
+def test_help_loads_no_slow_library():
+    code = "import sys, lfekt.cli.main; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert not {"torch", "polars", "prefect", "mlflow", "great_expectations", "pydantic"} & set(
+        loaded.split()
+    )
