@@ -5,7 +5,6 @@ from pathlib import Path
 import polars as pl
 from prefect import task
 
-from lfekt.data.ingest import read_concept_names
 from lfekt.data.stored import StoredTable
 from lfekt.data.writing import write_table
 from lfekt.errors import LfektError
@@ -36,5 +35,5 @@ def featurize(dataset: Dataset, table: StoredTable, split: Path, fold: int, warm
     out = dataset.result("features", table.fingerprint, split, fold, warm)
     if not out.exists():
         parts, earlier = pl.read_parquet(split, glob=False), Encoder.load(warm) if warm else None
-        Fold.of(table.scan(), parts, fold, read_concept_names(table.path), earlier).save(out)
+        Fold.of(table.scan(), parts, fold, table.about(), earlier).save(out)
     return out

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 import polars as pl
 
@@ -28,6 +29,10 @@ class Log:
     set_aside: pl.DataFrame  # file, line, reason, text
     concept_names: dict[str, str]
     report: Report
+
+    def about(self) -> dict[str, Any]:
+        """What a bundle keeps of its log."""
+        return {"concept_names": self.concept_names}
 
 
 def combined(tables: list[Staged], settings: DataSettings) -> Log:

@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -33,6 +34,10 @@ class StoredTable:
 
     def scan(self) -> pl.LazyFrame:
         return pl.scan_parquet(self.path, glob=False)
+
+    def about(self) -> dict[str, Any]:
+        """As `Log.about`."""
+        return {"concept_names": ingest.read_concept_names(self.path)}
 
     def lines(self) -> list[str]:
         aside = ingest.set_aside_path(self.path)

@@ -26,7 +26,7 @@ class Fold:
     number: int
     encoder: Encoder
     features: Mapping[str, pl.LazyFrame]  # of each part
-    concept_names: dict[str, str]
+    about: dict[str, Any]  # of the log, for the bundle: `concept_names` and `reading`
 
     @classmethod
     def of(
@@ -34,7 +34,7 @@ class Fold:
         table: pl.LazyFrame,
         split: pl.DataFrame,
         number: int = 0,
-        concept_names: dict[str, str] | None = None,
+        about: dict[str, Any] | None = None,
         earlier: Encoder | None = None,
     ) -> "Fold":
         """The vocabularies of `earlier` grow."""
@@ -43,7 +43,7 @@ class Fold:
             part: encoding.encode(answers_in(table, split, number, part), encoder) for part in PARTS[1:]
         }
         parts = {part: features.lazy() for part, features in ({"train": training} | others).items()}
-        return cls(number, encoder, parts, concept_names or {})
+        return cls(number, encoder, parts, about or {})
 
     def save(self, folder: Path) -> None:
         with atomic_write(folder) as draft:
@@ -51,8 +51,7 @@ class Fold:
             self.encoder.save(draft)
             parts = [features.with_columns(part=pl.lit(part)) for part, features in self.features.items()]
             pl.concat(parts).sink_parquet(draft / FEATURES, compression="lz4")
-            about = {"number": self.number, "concept_names": self.concept_names}
-            (draft / "fold.json").write_text(json.dumps(about))
+            (draft / "fold.json").write_text(json.dumps({"number": self.number, "about": self.about}))
 
     @classmethod
     def load(cls, folder: Path) -> "Fold":
@@ -71,7 +70,8 @@ class Fold:
 
         train, valid = map(self.answers, PARTS[:2])
         bundle = fit_bundle(model, self.encoder, train, valid, settings, **options)
-        bundle.notes["fold"], bundle.concept_names = self.number, self.concept_names
+        bundle.notes |= {"fold": self.number, "reading": self.about.get("reading")}
+        bundle.concept_names = self.about.get("concept_names", {})
         return bundle
 
     def test(self, bundle: "Bundle") -> pl.DataFrame:

@@ -91,7 +91,9 @@ def _history(interactions: pl.DataFrame, concept_keys: Array, link_counts: Array
 
 
 def _usual_concepts(items: Items, exercises: int, known: list[list[int]]) -> list[list[int]]:
-    sets = np.add.reduceat(items.concepts.astype(np.int64) ** 3, offsets(items.link_counts)[:-1])
+    # A set is known by the sum of a random 64-bit code for each member.
+    codes = np.random.default_rng(0).integers(2**64, size=items.concepts.max() + 1, dtype=np.uint64)
+    sets = np.add.reduceat(codes[items.concepts], offsets(items.link_counts)[:-1])
     rows = pl.DataFrame({"exercise": items.exercise, "set": sets}).with_row_index()
     counted = rows.group_by("exercise", "set").agg(pl.len(), pl.col("index").min())
     commonest = counted.sort("len", "index", descending=[True, False]).unique("exercise", keep="first")

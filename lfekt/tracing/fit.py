@@ -36,7 +36,7 @@ def fit(
     for line in read.report.lines():
         progress(line)
     table = read.table.lazy()
-    fold = Fold.of(table, split_students(table, chosen.folds, chosen.split), 0, read.concept_names)
+    fold = Fold.of(table, split_students(table, chosen.folds, chosen.split), 0, read.about())
     bundle = fold.fit(chosen.models[0], chosen, progress=progress)
     scored = fold.test(bundle)
     bundle.notes["scores"] = metrics.score(scored["correct"], scored["p"])

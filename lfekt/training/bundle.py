@@ -28,7 +28,7 @@ class Bundle:
     encoder: Encoder
     windows: Windows | None = None  # how histories are cut for scoring
     concept_names: dict[str, str] = field(default_factory=dict)
-    # `fold`; `inputs`, the optional columns that the log had; and `result`, of training.
+    # `fold`; the log's `reading`; `inputs`, the optional columns that it had; and `result`, of training.
     notes: dict[str, Any] = field(default_factory=dict)
 
     def fingerprint(self) -> str:

@@ -50,6 +50,19 @@ def test_an_unseen_exercise_has_the_difficulty_of_its_concept():
     assert easy < 0.05 < 0.6 < hard
 
 
+def test_an_exercise_has_its_commonest_set_of_concepts():
+    sets = [
+        ["01", "12"],
+        ["01", "12"],
+        ["09", "10"],
+        ["09", "10"],
+        ["09", "10"],
+        [f"{n:02}" for n in range(1, 13)],
+    ]
+    log = random_log([6]).with_columns(exercise=pl.lit("e"), concepts=pl.Series(sets))
+    assert encoding.fit(log)[1].usual_concepts == [[9, 10]]
+
+
 def test_an_effect_allows_for_who_answered():
     """Two exercises are equally easy, but mostly strong students meet one and weak students the other."""
     rng, log = np.random.default_rng(0), random_log([20] * 400)
