@@ -9,8 +9,10 @@ from safetensors.numpy import load_file, save_file
 
 from lfekt.features.answers import Array, Sizes
 from lfekt.features.difficulty import Difficulty, Items
+from lfekt.features.tallies import Tally
 
 UNTAGGED = ""  # the reserved concept of answers with no tag
+_TOTALS = ("keys", "ended", "sums")
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +25,7 @@ class Encoder:
     concepts: list[str]
     usual_concepts: list[list[int]]  # for each exercise, the keys of its commonest set of concepts
     difficulty: Difficulty
+    totals: Tally | None = None  # of the exercise statistics, if the log's clock gave any
 
     @cached_property
     def sizes(self) -> Sizes:
@@ -41,9 +44,12 @@ class Encoder:
             "usual_concepts": self.usual_concepts,
         }
         (folder / "encoder.json").write_text(json.dumps(names))
-        save_file(dict(vars(self.difficulty)), folder / "encoder.safetensors")
+        totals = {f"totals.{name}": getattr(self.totals, name) for name in _TOTALS if self.totals}
+        save_file(vars(self.difficulty) | totals, folder / "encoder.safetensors")
 
     @classmethod
     def load(cls, folder: Path) -> "Encoder":
         names = json.loads((folder / "encoder.json").read_text())
-        return cls(**names, difficulty=Difficulty(**load_file(folder / "encoder.safetensors")))
+        arrays = load_file(folder / "encoder.safetensors")
+        totals = [arrays.pop(f"totals.{name}") for name in _TOTALS if f"totals.{name}" in arrays]
+        return cls(**names, difficulty=Difficulty(**arrays), totals=Tally(*totals) if totals else None)

@@ -13,19 +13,22 @@
 | `correct`         | 0 or 1                                                                     |
 | `answer_time`     | `buckets.ANSWER_TIME`                                                      |
 | `hints`           | `buckets.HINTS`                                                            |
+
+`lfekt.features.live` adds three more where the encoder has totals.
 """
 
 import numpy as np
 import polars as pl
 
-from lfekt.features import buckets
+from lfekt.features import buckets, live
 from lfekt.features.answers import Answers, Array, offsets
 from lfekt.features.difficulty import Difficulty, Items, cross_fit
 from lfekt.features.encoder import UNTAGGED, Encoder
+from lfekt.features.statistics import Statistics
 from lfekt.features.subsequences import count_earlier
 
 IDS = ("student", "order", "exercise")
-OUTCOME = ("correct", "answer_time", "hints")  # not known until the answer is given
+OUTCOME = ("correct", "answer_time", "hints", "seconds")  # not known until the answer is given
 LINKS = ("concept_keys", "concept_repeats")
 # With no answer times, a log's clock may mark the ends of answers, so that a short interval would give away
 # this answer's duration. Intervals under so many seconds are then all alike.
@@ -103,12 +106,23 @@ def _usual_concepts(items: Items, exercises: int, known: list[list[int]]) -> lis
     return usual
 
 
-def encode(interactions: pl.DataFrame, encoder: Encoder) -> pl.DataFrame:
-    """Features for students whom the encoder was not fitted on."""
+def statistics_after(interactions: pl.DataFrame, encoder: Encoder) -> Statistics | None:
+    """The encoder's totals, and a table's later answers. None if it has no totals."""
+    if encoder.totals is None:
+        return None
+    return Statistics(encoder.totals).after(live.Timed(interactions, *_links(interactions)).entries())
+
+
+def encode(interactions: pl.DataFrame, encoder: Encoder, statistics: Statistics | None = None) -> pl.DataFrame:
+    """Features for answers that the encoder was not fitted on. Without `statistics`, its totals serve."""
     concepts, link_counts = _links(interactions)
     keys = _keys(encoder.exercises, interactions["exercise"]), _keys(encoder.concepts, concepts)
     fitted = encoder.difficulty.columns(encoder.items(*keys, link_counts))
-    return _history(interactions, keys[1], link_counts).with_columns(exercise_key=keys[0], **fitted)
+    features = _history(interactions, keys[1], link_counts).with_columns(exercise_key=keys[0], **fitted)
+    if encoder.totals is None:
+        return features
+    timed = live.Timed(interactions, concepts, link_counts)
+    return features.with_columns(**timed.columns(statistics or Statistics(encoder.totals)))
 
 
 def fit(training: pl.DataFrame, earlier: Encoder | None = None) -> tuple[pl.DataFrame, Encoder]:
@@ -117,6 +131,7 @@ def fit(training: pl.DataFrame, earlier: Encoder | None = None) -> tuple[pl.Data
     exercises = _grown(earlier.exercises if earlier else [], training["exercise"])
     concepts = _grown(earlier.concepts if earlier else [], flat)
     items = Items(_keys(exercises, training["exercise"]), _keys(concepts, flat), link_counts)
+    columns, totals = live.Timed(training, flat, link_counts).fit()
     del flat
     features = _history(training, items.concepts, link_counts)
     student, correct = training["student"].rle_id().to_numpy(), training["correct"].to_numpy()
@@ -128,8 +143,8 @@ def fit(training: pl.DataFrame, earlier: Encoder | None = None) -> tuple[pl.Data
 
     fitted = dict(zip(("difficulty", "support"), cross_fit(student, 2, describe).T, strict=True))
     usual = _usual_concepts(items, len(exercises) + 1, earlier.usual_concepts if earlier else [])
-    encoder = Encoder(exercises, concepts, usual, difficulty)
-    return features.with_columns(exercise_key=items.exercise, **fitted), encoder
+    encoder = Encoder(exercises, concepts, usual, difficulty, totals)
+    return features.with_columns(exercise_key=items.exercise, **fitted, **columns), encoder
 
 
 def to_answers(features: pl.DataFrame) -> Answers:

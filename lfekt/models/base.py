@@ -91,6 +91,11 @@ class Model(Layer, ABC, Generic[C]):
         super().__init__()
         self.config, self.sizes, self.device = config, sizes, torch.device("cpu")
 
+    @property
+    def uses_statistics(self) -> bool:
+        """Whether it reads the columns `statistics`, `clock` and `seconds`, where a log's clock gives them."""
+        return False
+
     @abstractmethod
     def forward(self, batch: Batch) -> Tensor:
         """The logit of a right answer, for each answer of the batch."""

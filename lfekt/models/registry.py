@@ -33,7 +33,7 @@ UNCUT = 100_000  # a window for models whose cost does not grow with it
 
 MODELS: dict[str, Spec] = {
     "lfekt-plus": Spec(
-        Plus, PlusConfig(), Recipe(4096, patience=2, learning_rate=5e-3, weight_decay=0.1, averaging=2.5)
+        Plus, PlusConfig(live=True), Recipe(4096, patience=2, learning_rate=5e-3, weight_decay=0.1, averaging=2.5)
     ),
     "lfekt": _lfekt(),
     "lfekt-nf": _lfekt(forgetting=False),

@@ -1,5 +1,6 @@
 """From featurised answers to a trained bundle."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -40,21 +41,22 @@ def threads(count: int) -> Iterator[None]:
         torch.set_flush_denormal(False)
 
 
-def _inherit(model: Model[Any], earlier: Model[Any]) -> None:
+def _inherit(model: Model[Any], earlier: Model[Any], share: float) -> None:
     """Blend in the old weights. Vocabularies grow at the end, so the old values fill the first rows."""
     old = earlier.state_dict()
     for name, values in model.named_parameters():
-        values.data[tuple(map(slice, old[name].shape))].lerp_(old[name], WARM_SHARE)
+        values.data[tuple(map(slice, old[name].shape))].lerp_(old[name], share)
 
 
 def fit_bundle(
     name: str,
     encoder: Encoder,
     train: Answers,
-    valid: Answers,
+    valid: Answers | None,
     settings: Settings,
     *,
     warm: Bundle | None = None,
+    share: float = WARM_SHARE,
     checkpoint: Path | None = None,
     progress: Callable[[str], None] = lambda _: None,
 ) -> Bundle:
@@ -68,7 +70,7 @@ def fit_bundle(
         warm = warm if warm and (warm.name, warm.model.config) == (name, spec.config) else None
         train = model.prepare(train, warm.model if warm else None)
         if warm:
-            _inherit(model, warm.model)
+            _inherit(model, warm.model, share)
             recipe = replace(recipe, patience=training.patience or WARM_PATIENCE)
         model.place(place, kernels)
         windows = inference.windows_of(model, recipe.window, training.evaluate_in_windows)
@@ -77,11 +79,15 @@ def fit_bundle(
             model, recipe, train, valid, settings.seed, training.batch_size, windows, checkpoint, progress
         )
         done = trainer.fit()
-        if done.curves:
+        if valid is None:
+            auc = math.nan
+        elif done.curves:
             auc = done.curves[done.best_epoch - 1]["valid_auc"]
         else:  # there were no weights to train
-            auc = metrics.auc(valid.columns["correct"], inference.predict(model, valid, windows))
+            auc = metrics.auc(*inference.scored(model, valid, windows))
     seconds, ran = max(time.perf_counter() - began, done.seconds), (str(place), kernels.name, bool(warm))
     result = FoldResult(len(done.curves), done.best_epoch, seconds, len(train), auc, *ran, done.curves)
     inputs = [column for column in OPTIONAL if train.columns[column].any()]
+    if not model.uses_statistics:
+        encoder = replace(encoder, totals=None)
     return Bundle(name, model, encoder, windows, notes={"inputs": inputs, "result": asdict(result)})

@@ -10,6 +10,12 @@ from lfekt.models.base import Model
 from lfekt.training.batching import Runs, Windows, group
 
 BATCH_ANSWERS = 4096
+LEAST_CHANCE = 1e-6
+
+
+def chances(logits: torch.Tensor) -> Array:
+    """Never 0 or 1, to which float32 rounds a large logit."""
+    return logits.sigmoid().cpu().numpy().clip(LEAST_CHANCE, 1 - LEAST_CHANCE)
 
 
 def windows_of(model: Model[Any], window: int, restart: bool) -> Windows | None:
@@ -42,5 +48,11 @@ def predict(
         starts, lengths = runs.starts[members], runs.lengths[members]
         batch = model.batch(answers.take(starts, lengths))
         scored = batch.position >= skipped[members][batch.sequence]
-        p[ranges(starts, lengths)[scored]] = model(batch).sigmoid().cpu().numpy()[scored]
+        p[ranges(starts, lengths)[scored]] = chances(model(batch))[scored]
     return p
+
+
+def scored(model: Model[Any], answers: Answers, windows: Windows | None) -> tuple[Array, Array]:
+    """Outcomes and their chances. A column `scored` leaves out the answers that only lead up to those."""
+    chosen = answers.columns.get("scored", slice(None))
+    return answers.columns["correct"][chosen], predict(model, answers, windows)[chosen]

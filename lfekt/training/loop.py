@@ -64,12 +64,15 @@ def _with_gaps(answers: Answers, rng: np.random.Generator) -> Answers:
 
 @dataclass
 class Trainer:
-    """Trains `model` until the validation AUC of its averaged weights stalls, and leaves the best in it."""
+    """Trains `model` until the validation AUC of its averaged weights stalls, and leaves the best in it.
+
+    With no `valid`, it trains for the recipe's epochs and leaves the last.
+    """
 
     model: Model[Any]
     recipe: Recipe
     train: Answers
-    valid: Answers
+    valid: Answers | None
     seed: int = 0
     batch_size: int | None = None
     windows: Windows | None = None
@@ -144,9 +147,13 @@ class Trainer:
             )
 
     def _judge(self, epoch: int) -> dict[str, float]:
-        p = inference.predict(self.average, self.valid, self.windows)
+        record = self.record
+        if self.valid is None:
+            record.best_epoch, self.best = epoch, copy.deepcopy(self.average.state_dict())
+            return {}
+        correct, p = inference.scored(self.average, self.valid, self.windows)
         self._check(torch.from_numpy(p), epoch)
-        scores, record = metrics.score(self.valid.columns["correct"], p), self.record
+        scores = metrics.score(correct, p)
         merit = -scores["log_loss"] if math.isnan(scores["auc"]) else scores["auc"]
         record.stale = 0 if merit > record.best + WORTHWHILE else record.stale + 1
         if merit > record.best:
@@ -156,12 +163,11 @@ class Trainer:
 
     def _report(self, epoch: int, seconds: float) -> None:
         last, most = self.record.curves[-1], self.recipe.max_epochs - epoch
-        least = min(self.recipe.patience - self.record.stale, most)
+        least = most if self.valid is None else min(self.recipe.patience - self.record.stale, most)
         span = " to ".join(dict.fromkeys(f"{epochs * seconds:.0f}" for epochs in (least, most)))
         left = f"{span} s left" if least else "done"
-        self.progress(
-            f"epoch {epoch}: loss {last['train_loss']:.4f}, valid AUC {last['valid_auc']:.4f}, {left}"
-        )
+        judged = "" if self.valid is None else f", valid AUC {last['valid_auc']:.4f}"
+        self.progress(f"epoch {epoch}: loss {last['train_loss']:.4f}{judged}, {left}")
 
     def _save(self, path: Path) -> None:
         parts = {"model": self.model.state_dict(), "average": self.average.state_dict(), "best": self.best}

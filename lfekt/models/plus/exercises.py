@@ -52,7 +52,7 @@ class Exercises(Layer):
         if rows != len(self.weight):
             self.weight = nn.Parameter(self.weight.new_zeros(rows, self.weight.shape[1]))
 
-    def prepare(self, train: Answers, common: int, earlier: "Exercises | None") -> Answers:
+    def choose_rows(self, train: Answers, common: int, earlier: "Exercises | None") -> None:
         keys, rows = train.columns["exercise_key"], self.rows.numpy()
         tries = tries_before(keys, train.positions())
         counts = np.bincount(uses(train, len(self.facts), tries).ravel(), minlength=len(rows))
@@ -62,6 +62,8 @@ class Exercises(Layer):
         new = (counts >= common) & (rows < USES)
         rows[new] = rows.max() + 1 + np.arange(new.sum())
         self._resize(int(rows.max()) + 1)
+
+    def fit_facts(self, train: Answers) -> Answers:
         concepts, facts, held_out = effects.fit(train, (len(self.facts), len(self.concept_logit)))
         self.concept_logit[:, 0], self.facts[:, :FACTS] = torch.from_numpy(concepts), torch.from_numpy(facts)
         self.facts[:, FACTS:] = places(train, len(self.facts))

@@ -11,18 +11,20 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 from torch.nn.functional import silu
 
-from lfekt.features import buckets
+from lfekt.features import buckets, statistics
 from lfekt.features.answers import Answers, Sizes
 from lfekt.features.batch import Batch
 from lfekt.features.effects import FACTS
 from lfekt.features.neighbours import PLACE
 from lfekt.models.base import Config, Embedding, HiddenState, Linear, Recipe, Recurrent, dropout
-from lfekt.models.plus import recency
+from lfekt.models.plus import recency, timing
 from lfekt.models.plus.exercises import USES, Exercises, uses
 from lfekt.models.plus.past import AsNext, FromStart, Past, Resumed, Update
 
 RATES = (0.3, 0.6, 0.8, 0.92, 0.98, 0.998)  # at which traces decay, before training
 TRACE_VIEWS = 3 * 4 * len(RATES)  # in three scopes, read in four ways
+SPANS = (600, 3600, 86_400, 604_800, 2_592_000, 31_536_000)  # seconds over which they also fall to 1/e
+LIVE_VIEWS = len(statistics.LEVELS) * statistics.VIEWS + timing.WAIT_VIEWS + timing.PACE_VIEWS
 EXERCISE_MEMORY = 32
 UNSEEN = 0.02  # how often an exercise trains with nothing known of it
 _MANNER_ROWS = np.array([0, len(buckets.ANSWER_TIME)])
@@ -33,6 +35,10 @@ class PlusConfig(Config):
     exercise_dropout: float = 0.15  # how often an exercise trains without its embeddings
     common: int = 15  # training answers from which an exercise, or a use of it, has an embedding
     prior: float = 8.0  # precision of the normal prior on exercise and concept embeddings
+    live: bool = False  # whether a log's clock gives it exercise statistics and real time; format 1 had neither
+    live_common: int = 100  # `common`, where it has those statistics
+    unseen: float = 0.02
+    off: str = ""
     # Parts that can be turned off, to measure them. Zeros then stand in their place.
     traces: bool = True
     neighbours: bool = True
@@ -43,6 +49,18 @@ class PlusConfig(Config):
     exercise_memory: bool = True
     forgetting: bool = True
     muon: bool = True
+    latest: bool = True
+    waits: bool = True
+    fading: bool = True
+    pace: bool = True
+
+
+class Live(NamedTuple):
+    """What the exercise statistics and the clock say before an answer."""
+
+    logit: Tensor
+    views: Tensor
+    left: dict[str, Tensor]  # of each scope's traces, after the wait
 
 
 class Question(NamedTuple):
@@ -86,15 +104,31 @@ class Plus(Recurrent[PlusConfig]):
         self.retention = Embedding(len(buckets.INTERVAL), d, scale=0)
         self.hidden, self.out = Linear(4 * d + memory, 2 * d), Linear(2 * d, 1)
         self.out.weight.data *= 0.1
+        if config.live:
+            self.live = Linear(LIVE_VIEWS, d)
+            self.live.weight.data *= 0.6
+            self.spans = nn.Parameter(torch.tensor([SPANS] * 3).log())
+
+    @property
+    def uses_statistics(self) -> bool:
+        return self.config.live
+
+    def _is_live(self, answers: Answers) -> bool:
+        return self.config.live and "statistics" in answers.columns
 
     def prepare(self, train: Answers, earlier: Self | None) -> Answers:
-        return self.exercise.prepare(train, self.config.common, earlier.exercise if earlier else None)
+        live = self._is_live(train)
+        common = self.config.live_common if live else self.config.common
+        self.exercise.choose_rows(train, common, earlier.exercise if earlier else None)
+        return train if live else self.exercise.fit_facts(train)
 
     def parameter_groups(self, recipe: Recipe) -> list[dict[str, Any]]:
         ids = [self.exercise.weight, self.concept.weight]
         layers = self.numbers, self.experience, self.key, self.gains, self.hidden, self.hidden_key
         matrices = [layer.weight for layer in layers] + [p for p in self.context.parameters() if p.dim() == 2]
         rates = [self.rates, *self.key_rates.values(), self.gains.bias]
+        if self.config.live:
+            matrices, rates = [*matrices, self.live.weight], [*rates, self.spans]
         others = [p for p in self.parameters() if not any(p is taken for taken in ids + matrices + rates)]
         return [
             {"params": ids, "prior": self.config.prior},
@@ -103,17 +137,45 @@ class Plus(Recurrent[PlusConfig]):
             {"params": others},
         ]
 
+    def _live(self, batch: Batch, past: Past, unseen: Tensor | None) -> Live:
+        """Equations 12 and 13."""
+        config, above = self.config, statistics.EXERCISE
+        levels = batch.answers.columns["statistics"].reshape(len(batch), -1, statistics.VIEWS).copy()
+        if unseen is not None:
+            levels[unseen.cpu().numpy()[:, 0], above:] = 0
+        if not config.latest:
+            levels[..., statistics.LATEST :] = 0
+        if not config.pace:
+            levels[..., statistics.PACE] = 0
+        if config.off:
+            exec(config.off)
+        own = levels[:, : above + 1].sum(1)
+        time = timing.timing(batch, past, own[:, statistics.PACE])
+        views = levels.reshape(len(batch), -1), time.wait_views * config.waits, time.pace_views * config.pace
+        speeds = self.folded("speeds", lambda: (-config.fading * (-self.spans).exp()).repeat(1, 3).unbind())
+        left = {
+            scope: torch.outer(batch.tensor(waits).to(speed), speed).exp()
+            for (scope, waits), speed in zip(time.waits.items(), speeds, strict=True)
+        }
+        numbers = batch.tensor(np.concatenate((own[:, statistics.EFFECT, None], *views), 1)).to(speeds[0])
+        return Live(numbers[:, :1], numbers[:, 1:], left)
+
     def _traces(
-        self, batch: Batch, past: Past, surprise: Tensor, variance: Tensor, outcome: Tensor
+        self, batch: Batch, past: Past, terms: tuple[Tensor, Tensor, Tensor], live: Live | None
     ) -> Tensor:
         """Equation 2: how much better than expected the student did, in each scope."""
         if not self.config.traces:
-            return surprise.new_zeros(len(batch), TRACE_VIEWS)
-        signals = torch.cat((surprise, variance, outcome), 1).repeat_interleave(len(RATES), 1)
+            return terms[0].new_zeros(len(batch), TRACE_VIEWS)
+        signals = torch.cat(terms, 1).repeat_interleave(len(RATES), 1)
         rates = self.folded("rates", lambda: self.rates.sigmoid().repeat(1, 3).unbind())
-        student = past.carry("student", "traces", lambda: (rates[0], signals))
-        concept = past.carry("concept", "traces", lambda: (rates[1], batch.to_links(signals)))
-        exercise = past.carry("exercise", "traces", lambda: (rates[2], signals))
+
+        def before(scope: str, rate: Tensor, own: Tensor) -> Tensor:
+            if live is None:
+                return past.carry(scope, "traces", lambda: (rate, own))
+            return past.carry(scope, "traces", lambda: (rate * live.left[scope], own)) * live.left[scope]
+
+        student, exercise = before("student", rates[0], signals), before("exercise", rates[2], signals)
+        concept = before("concept", rates[1], batch.to_links(signals))
         a, b, y = torch.stack((student, batch.mean_of_links(concept), exercise), 1).chunk(3, 2)
         precision = b + 1
         views = a / precision, precision.log() / 2, y / precision.add(b, alpha=3), a * precision.rsqrt() / 2
@@ -128,16 +190,21 @@ class Plus(Recurrent[PlusConfig]):
         use, unseen = batch.tensor(uses(answers, self.sizes.exercises, tries)), None
         if self.training:
             draw = torch.rand(len(batch), 1, device=self.device)
-            use, unseen = torch.where(draw < config.exercise_dropout, use % USES, use), draw < UNSEEN
-        logit, facts = self.exercise.describe(batch, unseen)
+            use, unseen = torch.where(draw < config.exercise_dropout, use % USES, use), draw < config.unseen
+        if live := self._live(batch, past, unseen) if self._is_live(answers) else None:
+            logit, facts = live.logit, live.logit.new_zeros(len(batch), FACTS + PLACE)
+        else:
+            logit, facts = self.exercise.describe(batch, unseen)
         outcome = batch.tensor(answers.columns["correct"][:, None] - 0.5)
         expected = logit.sigmoid() - 0.5
         surprise, variance = outcome - expected, 0.25 - expected * expected
-        traces = self._traces(batch, past, surprise, variance, outcome)
+        traces = self._traces(batch, past, (surprise, variance, outcome), live)
         more_concepts = batch.tensor(answers.link_counts[:, None] / 2 - 0.5)
         numbers = torch.cat((logit, expected + expected, variance, more_concepts, facts, traces), 1)
         q = self.numbers(numbers) + self.exercise(use[:, :2]) + lookup(self.history.weight, history)
         q = q + batch.mean_of_links(self.concept(batch.concept))
+        if live:
+            q = q + self.live(live.views)
         retention = self.folded("retention", lambda: (4 * self.retention.weight + 4).sigmoid())
         return Question(logit, q, lookup(retention, history[:, :1]), surprise, variance, use[:, 2:])
 
@@ -224,6 +291,8 @@ class Plus(Recurrent[PlusConfig]):
             state[f"{scope}.keys"] = torch.zeros(0, dtype=torch.int64)
             state[f"{scope}.stamps"] = torch.zeros(0, stamps, dtype=torch.int64)
             state[f"{scope}.traces"] = like.new_zeros(0, 3 * len(RATES))
+            if self.config.live:
+                state[f"{scope}.times"] = torch.zeros(0, timing.TIMES[scope], dtype=torch.int64)
         return state
 
     def advance(self, state: HiddenState, batch: Batch) -> HiddenState:

@@ -33,7 +33,7 @@ class Past(ABC):
     lstm_state: Tensor | None = None
 
     @abstractmethod
-    def stamps(self, scope: str, own: Array) -> Array:
+    def stamps(self, scope: str, own: Array, part: str = "stamps") -> Array:
         """The whole numbers that the row before each had as its `own`; zeros where there was none."""
 
     @abstractmethod
@@ -56,7 +56,7 @@ class FromStart(Past):
             for scope, keys in _keys(batch).items()
         }
 
-    def stamps(self, scope: str, own: Array) -> Array:
+    def stamps(self, scope: str, own: Array, part: str = "stamps") -> Array:
         return np.where(self.previous[scope][:, None] >= 0, own[self.previous[scope]], 0)
 
     def carry(self, scope: str, part: str, update: Update) -> Tensor:
@@ -81,8 +81,8 @@ class AsNext(Past):
         self.opening = (self.opening, *state["student.stamps"].tolist())[-1]
         self.lstm_state = state["context"]
 
-    def stamps(self, scope: str, own: Array) -> Array:
-        return self.slots[scope].recall(self.state[f"{scope}.stamps"]).numpy()
+    def stamps(self, scope: str, own: Array, part: str = "stamps") -> Array:
+        return self.slots[scope].recall(self.state[f"{scope}.{part}"]).numpy()
 
     def carry(self, scope: str, part: str, update: Update) -> Tensor:
         return self.slots[scope].recall(self.state[f"{scope}.{part}"])
@@ -103,9 +103,9 @@ class Resumed(AsNext):
     def _store(self, scope: str, part: str, rows: Tensor) -> None:
         self.after[f"{scope}.{part}"] = self.slots[scope].store(self.state[f"{scope}.{part}"], rows)
 
-    def stamps(self, scope: str, own: Array) -> Array:
-        self._store(scope, "stamps", torch.from_numpy(own))
-        stored = super().stamps(scope, own)
+    def stamps(self, scope: str, own: Array, part: str = "stamps") -> Array:
+        self._store(scope, part, torch.from_numpy(own))
+        stored = super().stamps(scope, own, part)
         if self.within is None:
             return stored
         return np.where(self.within.previous[scope][:, None] < 0, stored, self.within.stamps(scope, own))

@@ -1,0 +1,36 @@
+"""When each answer of an interaction table was given, and what it could know. Times are microseconds."""
+
+import polars as pl
+
+LONGEST_ANSWER = 3_600_000_000  # taken for an answer of which the log has only the start
+
+
+def _column(table: pl.DataFrame, name: str) -> pl.Expr:
+    return pl.col(name).dt.epoch("us") if name in table.columns else pl.lit(None, pl.Int64)
+
+
+def _own(table: pl.DataFrame, times: pl.Expr) -> pl.Series:
+    return table.select(pl.repeat(0, pl.len()) + times.over("student")).to_series()
+
+
+def stamps(table: pl.DataFrame) -> pl.Series:
+    """The log's own time for each answer, or else for the last before it. It places an answer in a period."""
+    return _own(table, pl.coalesce(_column(table, "end"), _column(table, "start")).forward_fill())
+
+
+def as_of(table: pl.DataFrame) -> pl.Series:
+    """Each answer's prediction may use the answers of others that had ended before this. 0: none of them."""
+    return _own(table, _column(table, "start").forward_fill()).fill_null(0)
+
+
+def ended(table: pl.DataFrame) -> pl.Series:
+    """When each answer had surely ended; null if the log cannot tell.
+
+    With a start alone, that is when the student began something later, or else after LONGEST_ANSWER.
+    """
+    start = _column(table, "start")
+    following = start.shift(-1).backward_fill()
+    moved_on = pl.when(following > start).then(following).backward_fill()
+    assumed = pl.min_horizontal(pl.when(moved_on > start).then(moved_on), start + LONGEST_ANSWER)
+    taken = (pl.col("answer_time") * 1e6).round().cast(pl.Int64, strict=False)
+    return _own(table, pl.coalesce(_column(table, "end"), start + taken, assumed))

@@ -1,0 +1,77 @@
+"""The columns that only a log with a clock has.
+
+| column       | holds                                                                 |
+|--------------|-----------------------------------------------------------------------|
+| `statistics` | `Statistics.describe`, from the answers that had ended by its `clock` |
+| `clock`      | `clock.as_of`                                                         |
+| `seconds`    | the answer time, 0 if unknown. It is part of the outcome              |
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from lfekt.features import clock
+from lfekt.features.answers import Array
+from lfekt.features.statistics import Questions, Statistics, abilities, codes
+from lfekt.features.subsequences import count_earlier, previous_rows
+from lfekt.features.tallies import Entries, Tally
+
+# The share of training answers that must come after the end of some other. With fewer, as when the clock
+# stands still or most rows have none, it would hide from training what the answers say of each exercise.
+ORDERED = 0.8
+
+
+def _coded(ids: pl.Series) -> tuple[Array, Array]:
+    """A small number for each id, and its code."""
+    names = ids.unique()
+    numbers = ids.cast(pl.Enum(names)).to_physical().to_numpy()
+    return numbers, codes(names)[numbers]
+
+
+@dataclass(frozen=True, eq=False)
+class Timed:
+    """An interaction table, with the concepts of one answer after another's."""
+
+    table: pl.DataFrame
+    concepts: pl.Series
+    link_counts: Array
+
+    @cached_property
+    def _ids(self) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+        return _coded(self.table["exercise"]), _coded(self.concepts)
+
+    @cached_property
+    def questions(self) -> Questions:
+        (_, exercises), (_, concepts), student = *self._ids, pl.col("student")
+        after = self.table.select((pl.col("correct").shift() * (student == student.shift())).fill_null(0))
+        return Questions(exercises, concepts, self.link_counts, after.to_series().to_numpy())
+
+    def entries(self) -> Entries:
+        table, counts, ((exercises, _), (concepts, _)) = self.table, self.link_counts, self._ids
+        student, correct = table["student"].rle_id().to_numpy(), table["correct"].to_numpy()
+        ended = clock.ended(table)
+        on_concepts = count_earlier(student.repeat(counts), concepts, correct.repeat(counts))
+        ability = abilities(count_earlier(student, student * 0, correct), on_concepts, counts)
+        seconds = table["answer_time"].fill_null((ended - table["start"].dt.epoch("us")) / 1e6).to_numpy()
+        counted = (previous_rows(student, exercises) < 0) & ended.is_not_null().to_numpy()
+        return self.questions.entries(counted, ended.fill_null(0).to_numpy(), correct, ability, seconds)
+
+    def columns(self, statistics: Statistics) -> dict[str, pl.Series]:
+        as_of = clock.as_of(self.table)
+        return {
+            "statistics": pl.Series(statistics.describe(self.questions, as_of.to_numpy())),
+            "clock": as_of,
+            "seconds": self.table["answer_time"].fill_null(0).cast(pl.Float32),
+        }
+
+    def fit(self) -> tuple[dict[str, pl.Series], Tally | None]:
+        """For training: each answer's columns as they stood at its start, and the totals after all."""
+        if not self.table["start"].count():
+            return {}, None
+        if ((clock.as_of(self.table) > clock.ended(self.table).min()).sum() or 0) < ORDERED * len(self.table):
+            return {}, None
+        statistics = Statistics().after(self.entries())
+        return self.columns(statistics), statistics.closing()

@@ -1,0 +1,166 @@
+"""Exercise statistics: what everyone's answers so far say of an exercise, and how much stands behind it.
+
+They are sums over each student's first answer to each exercise. An answer's terms follow from its own
+student's history alone, so answers can be counted in any order, and a late one moves no other's.
+
+Sums are kept at several levels, from the whole log down to one exercise. At each, the effect on the odds of a
+right answer is the Mantel-Haenszel estimate against the students' abilities, shrunk toward the level above.
+"""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from lfekt.features.answers import Array, offsets
+from lfekt.features.tallies import FADING, MEMORIES, Entries, Tally
+
+LEVELS = ("log", "concept", "concepts", "exercise", "exercise after an outcome")
+EXERCISE = LEVELS.index("exercise")
+PRIORS = (4.0, 4.0, 4.0, 1.6, 3.0)  # the weight at each level of the one above
+TERMS = ("right", "wrong", "answers", "ability", "timed", "pace")
+VIEWS = 4 + 2 * len(MEMORIES)  # numbers for each level: see `Statistics.describe`
+EFFECT, PACE = 0, 1  # views that add up over the levels
+LATEST = 4  # the first view of the sums that fade
+LONGEST_PACE = 1800.0  # seconds: an answer that seems to take longer holds a break
+CHUNK = 100_000  # answers described at a time
+RECENT = 512  # entries that are kept apart, so that counting one more is quick
+
+_LEVEL_CODES = np.random.default_rng(0).integers(2**64, size=len(LEVELS), dtype=np.uint64)
+_NO_ENTRIES = Entries(np.empty(0, np.uint64), np.empty(0, np.int64), np.empty((0, len(TERMS)), np.float32))
+
+
+def codes(names: Iterable[str]) -> Array:
+    """64 bits for each id, so that one which training never met is the same for every student."""
+    digests = (hashlib.blake2b(name.encode(errors="replace"), digest_size=8).digest() for name in names)
+    return np.frombuffer(b"".join(digests), "<u8")
+
+
+def pace(seconds: Array) -> tuple[Array, Array]:
+    """Which of some answers' times are usable, and their logarithms, about zero for twenty seconds."""
+    usable = (seconds > 0) & (seconds < LONGEST_PACE)
+    return usable, np.where(usable, np.log1p(np.abs(seconds)) - 3, 0)
+
+
+def _toward(logit: Array, weight: float, right: Array, wrong: Array) -> Array:
+    """The logit of some counts, with `weight` more that follow `logit`."""
+    prior = weight / (1 + np.exp(-logit))
+    found: Array = np.log((right + prior) / (wrong + (weight - prior) + 1e-6))
+    return found
+
+
+def _mean(values: Array, link_counts: Array) -> Array:
+    if len(values) == len(link_counts):
+        return values
+    mean: Array = (np.add.reduceat(values, offsets(link_counts)[:-1]).T / link_counts).T
+    return mean
+
+
+def abilities(overall: Array, on_concepts: Array, link_counts: Array) -> Array:
+    """A student's logit from their wrong and right answers so far: (2, answers), and (2, links)."""
+    general = np.log((overall[1] + 2) / (overall[0] + 2)).repeat(link_counts)
+    return 0.8 * _mean(_toward(general, 3, on_concepts[1], on_concepts[0]), link_counts)
+
+
+class Questions(NamedTuple):
+    """All that the statistics need of some answers before they are given. Ids are `codes`."""
+
+    exercise: Array
+    concepts: Array  # one answer's after another's
+    link_counts: Array
+    after: Array  # 1 if the student's last answer was right
+
+    def keys(self) -> Array:
+        """Level after level. That of the concept has a key for each link, and the others for each answer."""
+        together = np.add.reduceat(self.concepts, offsets(self.link_counts)[:-1])
+        each = self.exercise * 0, self.concepts, together, self.exercise, self.exercise + self.after.astype("u8")
+        return np.concatenate([own + level for own, level in zip(each, _LEVEL_CODES, strict=True)])
+
+    def rows(self) -> Array:
+        """The answer of each key."""
+        answers = np.arange(len(self.exercise))
+        return np.concatenate((answers, answers.repeat(self.link_counts), *[answers] * (len(LEVELS) - 2)))
+
+    def entries(self, counted: Array, ended: Array, correct: Array, ability: Array, seconds: Array) -> Entries:
+        p, rows = 1 / (1 + np.exp(-ability)), self.rows()
+        terms = np.column_stack((correct * (1 - p), (1 - correct) * p, np.ones_like(p), ability, *pace(seconds)))
+        kept = rows[counted[rows]]
+        return Entries(self.keys()[counted[rows]], ended[kept], terms.astype(np.float32)[kept])
+
+    def piece(self, first: int, end: int) -> "Questions":
+        begin, own = self.link_counts[:first].sum(), self.link_counts[first:end]
+        return Questions(self.exercise[first:end], self.concepts[begin:][: own.sum()], own, self.after[first:end])
+
+
+@dataclass(frozen=True, eq=False)
+class _Run:
+    entries: Entries = _NO_ENTRIES
+
+    @cached_property
+    def tally(self) -> Tally:
+        return Tally.of(self.entries)
+
+
+@dataclass(frozen=True, eq=False)
+class Statistics:
+    """The totals of a model's training answers, and the answers since then with their times. A value."""
+
+    totals: Tally = _Run().tally
+    older: _Run = _Run()
+    recent: _Run = _Run()
+
+    @property
+    def entries(self) -> Entries:
+        return self.older.entries.joined(self.recent.entries)
+
+    def after(self, entries: Entries) -> "Statistics":
+        """An entry that is no later than its key's last in the totals is taken to be among them."""
+        covered = self.totals.covers(entries)
+        recent = self.recent.entries.joined(entries.select(~covered) if covered.any() else entries)
+        if len(recent.keys) <= RECENT:
+            return replace(self, recent=_Run(recent))
+        return Statistics(self.totals, _Run(self.older.entries.joined(recent)))
+
+    def closing(self) -> Tally:
+        """The totals of all the entries, for statistics that began with none."""
+        return (_Run(self.entries) if len(self.recent.entries.keys) else self.older).tally.closing()
+
+    def describe(self, asked: Questions, as_of: Array) -> Array:
+        """(answers, levels * VIEWS), from the answers that had ended before `as_of`.
+
+        A level's views are what it adds to the logit and to the usual pace, its support, how able its students
+        were, and for each memory how far the latest answers differ and how many they are. With no answers
+        all are zero.
+        """
+        if len(as_of) > CHUNK:
+            cuts = range(0, len(as_of), CHUNK)
+            return np.concatenate([self.describe(asked.piece(i, i + CHUNK), as_of[i : i + CHUNK]) for i in cuts])
+        count, keys, moments = len(as_of), asked.keys(), as_of[asked.rows()]
+        sums = self.totals.last(keys, moments)
+        for run in self.older, self.recent:
+            if len(run.entries.keys):
+                sums += run.tally.before(keys, moments)
+        if len(keys) > count * len(LEVELS):
+            log, concepts, rest = np.split(sums, [count, count + len(asked.concepts)])
+            sums = np.concatenate((log, _mean(concepts, asked.link_counts), rest))
+        return _views(sums.T.reshape(-1, len(LEVELS), count).astype(np.float64))
+
+
+def _views(sums: Array) -> Array:
+    """From (sums, levels, answers)."""
+    right, wrong, answers, ability, timed, paces = sums[: len(TERMS)]
+    effect, usual = np.zeros((2, len(LEVELS) + 1, answers.shape[1]))
+    for level, weight in enumerate(PRIORS):
+        effect[level + 1] = _toward(effect[level], weight, right[level], wrong[level])
+        usual[level + 1] = (paces[level] + usual[level]) / (timed[level] + 1)
+    typical = ability[0] / (answers[0] + 1)
+    views = np.empty((VIEWS, *answers.shape), np.float32)
+    views[EFFECT], views[PACE] = effect[1:] - effect[:-1], usual[1:] - usual[:-1]
+    views[EFFECT, 0] += typical
+    views[2], views[3] = np.log1p(answers) / 3, (ability - typical * answers) / (answers + 1)
+    right, wrong = sums[len(TERMS) :: FADING], sums[len(TERMS) + 1 :: FADING]
+    views[4::2], views[5::2] = _toward(effect[1:], 2, right, wrong) - effect[1:], np.log1p(right + wrong) / 2
+    return views.T.reshape(answers.shape[1], -1)
