@@ -18,6 +18,12 @@ deployments:
     work_pool: { name: lfekt }
     concurrency_limit: { limit: 1, collision_strategy: ENQUEUE }
 
+  - name: backtest
+    description: Train on a log's past and score what came after. With no parameters, on each dataset in logs/.
+    entrypoint: lfekt.flows.backtest:backtest
+    work_pool: { name: lfekt }
+    concurrency_limit: { limit: 1, collision_strategy: ENQUEUE }
+
   - name: retrain
     description: Take in new logs, retrain from the champion, and promote the result if it passes the gate.
     entrypoint: lfekt.flows.retrain:retrain

@@ -35,21 +35,17 @@ class Job:
         return self.bundle.exists() and self.predictions.exists()
 
 
+def inputs_of(variant: Variant) -> tuple[object, ...]:
+    """All that a fit follows from, beside its answers."""
+    settings = variant.settings
+    own_models = [digest(Path(path)) for path in os.environ.get("LFEKT_MODELS", "").split(os.pathsep) if path]
+    return variant.model, own_models, settings.model, settings.train, settings.seed, settings.device
+
+
 def plan(
     dataset: Dataset, variant: Variant, fold: int, features: Path, warm: Path | None, lasting: bool
 ) -> Job:
-    settings = variant.settings
-    own_models = [digest(Path(path)) for path in os.environ.get("LFEKT_MODELS", "").split(os.pathsep) if path]
-    inputs = (
-        features,
-        variant.model,
-        own_models,
-        settings.model,
-        settings.train,
-        settings.seed,
-        settings.device,
-    )
-    bundle = dataset.result("bundle", *inputs, warm, lasting=lasting)
+    bundle = dataset.result("bundle", features, *inputs_of(variant), warm, lasting=lasting)
     checkpoint = dataset.result("checkpoint", bundle, suffix=".safetensors")
     predictions = dataset.result("fold-predictions", bundle, suffix=".parquet")
     return Job(variant, fold, features, warm, checkpoint, bundle, predictions)

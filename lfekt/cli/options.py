@@ -10,6 +10,7 @@ import click
 Command = Callable[..., None]
 
 logs_argument = click.argument("logs", metavar="LOG...", nargs=-1, required=True, type=Path)
+optional_logs = click.argument("logs", metavar="[LOG]...", nargs=-1, type=Path)
 dataset_option = click.option("--dataset", metavar="NAME", required=True, help="The dataset's name.")
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON object on standard output."
@@ -33,19 +34,29 @@ def settings_options(command: Command) -> Command:
     return with_settings
 
 
-def training_options(command: Command) -> Command:
-    """`settings_options`, and short forms of the usual settings, which win over `--set`."""
+_SHORT_FORMS = {
+    "models": click.option(
+        "--model", "models", multiple=True, metavar="NAME", help="A model to train. Repeatable."
+    ),
+    "folds": click.option("--folds", type=int, metavar="N", help="Number of folds.  [default: 5]"),
+    "split": click.option("--split", metavar="FILE", help="A CSV of student,part: train once on that split."),
+    "seed": click.option("--seed", type=int, metavar="N", help="Seed of training.  [default: 0]"),
+    "device": click.option("--device", metavar="D", help="auto, cpu, cuda or cuda:N.  [default: auto]"),
+}
 
-    @click.option("--model", "models", multiple=True, metavar="NAME", help="A model to train. Repeatable.")
-    @click.option("--folds", type=int, metavar="N", help="Number of folds.  [default: 5]")
-    @click.option("--split", metavar="FILE", help="A CSV of student,part: train once on that split.")
-    @click.option("--seed", type=int, metavar="N", help="Seed of training.  [default: 0]")
-    @click.option("--device", metavar="D", help="auto, cpu, cuda or cuda:N.  [default: auto]")
+
+def _with_short_forms(keys: tuple[str, ...], command: Command) -> Command:
+    """`settings_options`, and short forms of some settings, which win over `--set`."""
+
     @settings_options
     @functools.wraps(command)
     def with_short_forms(*args: Any, given: dict[str, Any], **kwargs: Any) -> None:
-        short = {key: kwargs.pop(key) for key in ("models", "folds", "split", "seed", "device")}
+        short = {key: kwargs.pop(key) for key in keys}
         given |= {key: value for key, value in short.items() if value not in (None, ())}
         command(*args, given=given, **kwargs)
 
-    return with_short_forms
+    return functools.reduce(lambda inner, key: _SHORT_FORMS[key](inner), reversed(keys), with_short_forms)
+
+
+training_options = functools.partial(_with_short_forms, tuple(_SHORT_FORMS))
+model_options = functools.partial(_with_short_forms, ("models", "seed", "device"))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from lfekt.cli.options import json_option, training_options
+from lfekt.cli.options import json_option, optional_logs, training_options
 from lfekt.cli.pipeline import DEMO_STUDENTS
 from lfekt.cli.running import FOR_TRAINING, run_flow, show
 from lfekt.errors import LfektError
@@ -13,8 +13,6 @@ from lfekt.text import columns, one_line
 
 if TYPE_CHECKING:
     from lfekt.evaluation.audit import Check, Leak
-
-optional_logs = click.argument("logs", metavar="[LOG]...", nargs=-1, type=Path)
 
 
 def _lengths(context: click.Context, option: click.Parameter, text: str) -> list[int]:

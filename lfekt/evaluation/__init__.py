@@ -1,4 +1,4 @@
-"""Judging a model on held-out answers: folds, scores, intervals, the audit and the study.
+"""Judging a model on held-out answers: folds, scores, intervals, the backtest, the audit and the study.
 
-May import: features, models, training, polars.
+May import: data, features, models, training, polars.
 """

@@ -1,4 +1,4 @@
-"""One fold, from a split table to scored test students. The pipeline, `lfekt.fit` and the audit share it."""
+"""One fold, by student or by time, from a table to scored answers. Every way of fitting shares it."""
 
 import json
 from collections.abc import Mapping
@@ -8,17 +8,21 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from lfekt.errors import LfektError
 from lfekt.features import encoding
-from lfekt.features.answers import Answers
+from lfekt.features.answers import Answers, Array
 from lfekt.features.encoder import Encoder
+from lfekt.features.periods import Timeline
 from lfekt.features.splits import PARTS, answers_in
 from lfekt.files import atomic_write
 from lfekt.settings import Settings
+from lfekt.training.result import with_epochs
 
 if TYPE_CHECKING:  # features are made without torch, which takes seconds to import
     from lfekt.training.bundle import Bundle
 
 FEATURES = "features.parquet"
+LATEST = 0.15  # the share of the answers that validate, in a fold by time
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,20 @@ class Fold:
         }
         parts = {part: features.lazy() for part, features in ({"train": training} | others).items()}
         return cls(number, encoder, parts, about or {})
+
+    @classmethod
+    def by_time(
+        cls, table: pl.DataFrame, about: dict[str, Any] | None = None, earlier: Encoder | None = None
+    ) -> "Fold":
+        """The latest answers validate, and those before them train. Its test is the future."""
+        timeline = Timeline.of(table)
+        cut = timeline.cut(1 - LATEST)
+        past, later = timeline.before(cut), timeline.since(cut)
+        if not past.any() or not later.any():
+            raise LfektError(f"Too few answers: {len(table):,} cannot be parted into earlier and later ones.")
+        training, encoder = encoding.fit(table.filter(past), earlier)
+        parts = {"train": training.lazy(), "valid": _leading_to(later, table, encoder).lazy()}
+        return cls(0, encoder, parts, about or {})
 
     def save(self, folder: Path) -> None:
         with atomic_write(folder) as draft:
@@ -81,6 +99,47 @@ class Fold:
         with threads(1):  # on a busy machine, torch's threads spend far longer waiting for each other
             scored = predict_encoded(bundle, self.features["test"].collect())
         return scored.with_columns(fold=pl.lit(self.number, pl.Int64))
+
+
+def complete(
+    judged: "Bundle", table: pl.DataFrame, settings: Settings, warm: "Bundle | None" = None, **options: Any
+) -> "Bundle":
+    """The same fit on every answer of the table, for as many epochs as `judged` needed.
+
+    Training on from its weights does worse: they have already met most of the answers often enough.
+    """
+    from lfekt.training.fitting import fit_bundle
+
+    features, encoder = encoding.fit(table, warm.encoder if warm else None)
+    answers, settings = (
+        encoding.to_answers(features),
+        with_epochs(settings, judged.notes["result"]["best_epoch"]),
+    )
+    del features
+    bundle = fit_bundle(judged.name, encoder, answers, None, settings, warm=warm, **options)
+    bundle.notes, bundle.concept_names = judged.notes | bundle.notes, judged.concept_names
+    return bundle
+
+
+def _leading_to(scored: Array, table: pl.DataFrame, encoder: Encoder) -> pl.DataFrame:
+    """The features of the answers `scored`, which a column marks, and of their students' earlier ones.
+
+    Each has the exercise statistics of its start, which count everyone in the table.
+    """
+    needed = pl.col("scored").cum_max(reverse=True).over("student")
+    own = table.with_columns(scored=scored).filter(needed)
+    return encoding.encode(own, encoder, encoding.statistics_after(table, encoder)).with_columns(
+        own["scored"]
+    )
+
+
+def predict_later(bundle: "Bundle", table: pl.DataFrame, scored: Array) -> pl.DataFrame:
+    """`predict` for the answers `scored`, each from all in the table that had ended before it began."""
+    from lfekt.training.fitting import threads
+
+    features = _leading_to(scored, table, bundle.encoder)
+    with threads(1):
+        return predict_encoded(bundle, features.drop("scored")).filter(features["scored"])
 
 
 def predict_encoded(bundle: "Bundle", features: pl.DataFrame) -> pl.DataFrame:

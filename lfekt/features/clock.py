@@ -34,3 +34,10 @@ def ended(table: pl.DataFrame) -> pl.Series:
     assumed = pl.min_horizontal(pl.when(moved_on > start).then(moved_on), start + LONGEST_ANSWER)
     taken = (pl.col("answer_time") * 1e6).round().cast(pl.Int64, strict=False)
     return _own(table, pl.coalesce(_column(table, "end"), start + taken, assumed))
+
+
+def runs(table: pl.DataFrame) -> bool:
+    """Whether the clock puts most answers after some other. Not if it stands still, or most rows have none."""
+    if not table["start"].count():
+        return False
+    return bool(2 * (as_of(table) > ended(table).min()).sum() > len(table))

@@ -110,10 +110,12 @@ def statistics_after(interactions: pl.DataFrame, encoder: Encoder) -> Statistics
     """The encoder's totals, and a table's later answers. None if it has no totals."""
     if encoder.totals is None:
         return None
-    return Statistics(encoder.totals).after(live.Timed(interactions, *_links(interactions)).entries())
+    return Statistics.of(encoder.totals, live.Timed(interactions, *_links(interactions)).entries())
 
 
-def encode(interactions: pl.DataFrame, encoder: Encoder, statistics: Statistics | None = None) -> pl.DataFrame:
+def encode(
+    interactions: pl.DataFrame, encoder: Encoder, statistics: Statistics | None = None
+) -> pl.DataFrame:
     """Features for answers that the encoder was not fitted on. Without `statistics`, its totals serve."""
     concepts, link_counts = _links(interactions)
     keys = _keys(encoder.exercises, interactions["exercise"]), _keys(encoder.concepts, concepts)

@@ -10,7 +10,6 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
 import polars as pl
 
 from lfekt.features import clock
@@ -18,10 +17,6 @@ from lfekt.features.answers import Array
 from lfekt.features.statistics import Questions, Statistics, abilities, codes
 from lfekt.features.subsequences import count_earlier, previous_rows
 from lfekt.features.tallies import Entries, Tally
-
-# The share of training answers that must come after the end of some other. With fewer, as when the clock
-# stands still or most rows have none, it would hide from training what the answers say of each exercise.
-ORDERED = 0.8
 
 
 def _coded(ids: pl.Series) -> tuple[Array, Array]:
@@ -69,9 +64,7 @@ class Timed:
 
     def fit(self) -> tuple[dict[str, pl.Series], Tally | None]:
         """For training: each answer's columns as they stood at its start, and the totals after all."""
-        if not self.table["start"].count():
-            return {}, None
-        if ((clock.as_of(self.table) > clock.ended(self.table).min()).sum() or 0) < ORDERED * len(self.table):
+        if not clock.runs(self.table):
             return {}, None
         statistics = Statistics().after(self.entries())
         return self.columns(statistics), statistics.closing()

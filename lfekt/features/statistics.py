@@ -24,6 +24,7 @@ PRIORS = (4.0, 4.0, 4.0, 1.6, 3.0)  # the weight at each level of the one above
 TERMS = ("right", "wrong", "answers", "ability", "timed", "pace")
 VIEWS = 4 + 2 * len(MEMORIES)  # numbers for each level: see `Statistics.describe`
 EFFECT, PACE = 0, 1  # views that add up over the levels
+SUPPORT, ABILITY = 2, 3
 LATEST = 4  # the first view of the sums that fade
 LONGEST_PACE = 1800.0  # seconds: an answer that seems to take longer holds a break
 CHUNK = 100_000  # answers described at a time
@@ -76,7 +77,13 @@ class Questions(NamedTuple):
     def keys(self) -> Array:
         """Level after level. That of the concept has a key for each link, and the others for each answer."""
         together = np.add.reduceat(self.concepts, offsets(self.link_counts)[:-1])
-        each = self.exercise * 0, self.concepts, together, self.exercise, self.exercise + self.after.astype("u8")
+        each = (
+            self.exercise * 0,
+            self.concepts,
+            together,
+            self.exercise,
+            self.exercise + self.after.astype("u8"),
+        )
         return np.concatenate([own + level for own, level in zip(each, _LEVEL_CODES, strict=True)])
 
     def rows(self) -> Array:
@@ -84,15 +91,21 @@ class Questions(NamedTuple):
         answers = np.arange(len(self.exercise))
         return np.concatenate((answers, answers.repeat(self.link_counts), *[answers] * (len(LEVELS) - 2)))
 
-    def entries(self, counted: Array, ended: Array, correct: Array, ability: Array, seconds: Array) -> Entries:
+    def entries(
+        self, counted: Array, ended: Array, correct: Array, ability: Array, seconds: Array
+    ) -> Entries:
         p, rows = 1 / (1 + np.exp(-ability)), self.rows()
-        terms = np.column_stack((correct * (1 - p), (1 - correct) * p, np.ones_like(p), ability, *pace(seconds)))
+        terms = np.column_stack(
+            (correct * (1 - p), (1 - correct) * p, np.ones_like(p), ability, *pace(seconds))
+        )
         kept = rows[counted[rows]]
         return Entries(self.keys()[counted[rows]], ended[kept], terms.astype(np.float32)[kept])
 
     def piece(self, first: int, end: int) -> "Questions":
         begin, own = self.link_counts[:first].sum(), self.link_counts[first:end]
-        return Questions(self.exercise[first:end], self.concepts[begin:][: own.sum()], own, self.after[first:end])
+        return Questions(
+            self.exercise[first:end], self.concepts[begin:][: own.sum()], own, self.after[first:end]
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,9 +125,21 @@ class Statistics:
     older: _Run = _Run()
     recent: _Run = _Run()
 
+    @classmethod
+    def of(cls, totals: Tally, entries: Entries) -> "Statistics":
+        """Where `entries` hold as many answers as the totals count, they replace them: they have their times."""
+        rows = totals.keys.searchsorted(entries.keys[totals.covers(entries)])
+        held = np.bincount(rows, minlength=len(totals.keys))
+        return cls(totals.select(held < totals.sums[:, TERMS.index("answers")])).after(entries)
+
     @property
     def entries(self) -> Entries:
         return self.older.entries.joined(self.recent.entries)
+
+    @cached_property
+    def _totalled(self) -> int:
+        """The end of the last answer that is known only through the totals."""
+        return int(self.totals.ended[self.totals.keys == _LEVEL_CODES[0]].max(initial=0))
 
     def after(self, entries: Entries) -> "Statistics":
         """An entry that is no later than its key's last in the totals is taken to be among them."""
@@ -133,11 +158,13 @@ class Statistics:
 
         A level's views are what it adds to the logit and to the usual pace, its support, how able its students
         were, and for each memory how far the latest answers differ and how many they are. With no answers
-        all are zero.
+        all are zero, as they are before the end of the totals, which cannot be taken back to an earlier time.
         """
         if len(as_of) > CHUNK:
             cuts = range(0, len(as_of), CHUNK)
-            return np.concatenate([self.describe(asked.piece(i, i + CHUNK), as_of[i : i + CHUNK]) for i in cuts])
+            return np.concatenate(
+                [self.describe(asked.piece(i, i + CHUNK), as_of[i : i + CHUNK]) for i in cuts]
+            )
         count, keys, moments = len(as_of), asked.keys(), as_of[asked.rows()]
         sums = self.totals.last(keys, moments)
         for run in self.older, self.recent:
@@ -146,7 +173,15 @@ class Statistics:
         if len(keys) > count * len(LEVELS):
             log, concepts, rest = np.split(sums, [count, count + len(asked.concepts)])
             sums = np.concatenate((log, _mean(concepts, asked.link_counts), rest))
-        return _views(sums.T.reshape(-1, len(LEVELS), count).astype(np.float64))
+        return (as_of > self._totalled)[:, None] * _views(
+            sums.T.reshape(-1, len(LEVELS), count).astype(np.float64)
+        )
+
+
+def total(described: Array, view: int) -> Array:
+    """The logit of a typical student, or the usual pace: that view, added up down to the exercise."""
+    found: Array = described[:, view : (EXERCISE + 1) * VIEWS : VIEWS].sum(1)
+    return found
 
 
 def _views(sums: Array) -> Array:
@@ -160,7 +195,8 @@ def _views(sums: Array) -> Array:
     views = np.empty((VIEWS, *answers.shape), np.float32)
     views[EFFECT], views[PACE] = effect[1:] - effect[:-1], usual[1:] - usual[:-1]
     views[EFFECT, 0] += typical
-    views[2], views[3] = np.log1p(answers) / 3, (ability - typical * answers) / (answers + 1)
+    views[SUPPORT], views[ABILITY] = np.log1p(answers) / 3, (ability - typical * answers) / (answers + 1)
     right, wrong = sums[len(TERMS) :: FADING], sums[len(TERMS) + 1 :: FADING]
-    views[4::2], views[5::2] = _toward(effect[1:], 2, right, wrong) - effect[1:], np.log1p(right + wrong) / 2
+    views[LATEST::2] = _toward(effect[1:], 2, right, wrong) - effect[1:]
+    views[LATEST + 1 :: 2] = np.log1p(right + wrong) / 2
     return views.T.reshape(answers.shape[1], -1)

@@ -55,8 +55,10 @@ class Tally:
 
     def closing(self) -> "Tally":
         """The last row of each key."""
-        last = np.roll(_begins(self.keys), -1)
-        return Tally(self.keys[last], self.ended[last], self.sums[last])
+        return self.select(np.roll(_begins(self.keys), -1))
+
+    def select(self, rows: Array) -> "Tally":
+        return Tally(self.keys[rows], self.ended[rows], self.sums[rows])
 
     @cached_property
     def _index(self) -> tuple[Array, Array]:
@@ -71,7 +73,7 @@ class Tally:
         return self._read(places.searchsorted(place) - 1, keys, moments)
 
     def last(self, keys: Array, moments: Array) -> Array:
-        """Each key's sums over all its entries. Those that fade are zero at a moment before the last."""
+        """Each key's sums over all its entries."""
         return self._read(self.keys.searchsorted(keys, "right") - 1, keys, moments)
 
     def covers(self, entries: Entries) -> Array:
@@ -87,7 +89,7 @@ class Tally:
             return np.zeros((len(keys), self.sums.shape[1]), np.float32)
         sums: Array = self.sums[rows] * ((self.keys[rows] == keys) & (rows >= 0))[:, None]
         age = (moments - self.ended[rows])[:, None]
-        sums[:, -FADING * len(MEMORIES) :] *= (np.exp(np.abs(age) / -MEMORIES) * (age > 0)).repeat(FADING, 1)
+        sums[:, -FADING * len(MEMORIES) :] *= np.exp(np.abs(age) / -MEMORIES).repeat(FADING, 1)
         return sums
 
 

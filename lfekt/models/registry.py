@@ -15,6 +15,7 @@ from lfekt.models.baselines.bkt import Bkt, BktConfig
 from lfekt.models.baselines.ckt import Ckt, CktConfig
 from lfekt.models.baselines.dkt import Dkt
 from lfekt.models.baselines.dkvmn import Dkvmn, DkvmnConfig
+from lfekt.models.baselines.elo import Elo, EloConfig
 from lfekt.models.baselines.embedding import EmbeddingConfig
 from lfekt.models.baselines.item_mean import ItemMean, ItemMeanConfig
 from lfekt.models.baselines.logistic import Logistic, LogisticConfig
@@ -33,7 +34,9 @@ UNCUT = 100_000  # a window for models whose cost does not grow with it
 
 MODELS: dict[str, Spec] = {
     "lfekt-plus": Spec(
-        Plus, PlusConfig(live=True), Recipe(4096, patience=2, learning_rate=5e-3, weight_decay=0.1, averaging=2.5)
+        Plus,
+        PlusConfig(live=True),
+        Recipe(4096, patience=2, learning_rate=5e-3, weight_decay=0.1, averaging=2.5),
     ),
     "lfekt": _lfekt(),
     "lfekt-nf": _lfekt(forgetting=False),
@@ -43,6 +46,7 @@ MODELS: dict[str, Spec] = {
     "lfekt-nd": _lfekt(difficulty=False),
     "lfekt-np": _lfekt(performance=False),
     "item-mean": Spec(ItemMean, ItemMeanConfig()),
+    "elo": Spec(Elo, EloConfig()),
     "logistic": Spec(Logistic, LogisticConfig(), Recipe(UNCUT, learning_rate=0.03, weight_decay=0.1)),
     "bkt": Spec(Bkt, BktConfig(), Recipe(UNCUT, learning_rate=0.05)),
     "dkt": Spec(Dkt, EmbeddingConfig(dim=128), Recipe(learning_rate=6e-3, weight_decay=0.1)),

@@ -41,11 +41,11 @@ def threads(count: int) -> Iterator[None]:
         torch.set_flush_denormal(False)
 
 
-def _inherit(model: Model[Any], earlier: Model[Any], share: float) -> None:
+def _inherit(model: Model[Any], earlier: Model[Any]) -> None:
     """Blend in the old weights. Vocabularies grow at the end, so the old values fill the first rows."""
     old = earlier.state_dict()
     for name, values in model.named_parameters():
-        values.data[tuple(map(slice, old[name].shape))].lerp_(old[name], share)
+        values.data[tuple(map(slice, old[name].shape))].lerp_(old[name], WARM_SHARE)
 
 
 def fit_bundle(
@@ -56,7 +56,6 @@ def fit_bundle(
     settings: Settings,
     *,
     warm: Bundle | None = None,
-    share: float = WARM_SHARE,
     checkpoint: Path | None = None,
     progress: Callable[[str], None] = lambda _: None,
 ) -> Bundle:
@@ -70,7 +69,7 @@ def fit_bundle(
         warm = warm if warm and (warm.name, warm.model.config) == (name, spec.config) else None
         train = model.prepare(train, warm.model if warm else None)
         if warm:
-            _inherit(model, warm.model, share)
+            _inherit(model, warm.model)
             recipe = replace(recipe, patience=training.patience or WARM_PATIENCE)
         model.place(place, kernels)
         windows = inference.windows_of(model, recipe.window, training.evaluate_in_windows)

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 from prefect import task
 from prefect.runtime import flow_run
 
+from lfekt.data.stored import StoredTable
 from lfekt.servers.api import running_servers
 from lfekt.settings import as_overrides
-from lfekt.tasks.results import Evaluation, Prepared
+from lfekt.tasks.results import Evaluation, Prepared, Variant
 from lfekt.tasks.tracking.client import with_retries
 from lfekt.workspace import Dataset, code_version, key_of
 
@@ -32,28 +33,9 @@ def track(dataset: Dataset, prepared: Prepared, evaluation: Evaluation, artifact
 def _record(
     client: "MlflowClient", dataset: Dataset, prepared: Prepared, evaluation: Evaluation, artifacts: bool
 ) -> str:
-    variant, table = evaluation.variant, prepared.table
-    experiment, writer = _experiment(client, dataset), key_of(str(dataset.folder))
-    # We hold the dataset's lock, so these were cut short by an outage or a kill.
-    unfinished = f"tags.`{_WRITER}` = '{writer}' AND attributes.status = 'RUNNING'"
-    for run in client.search_runs([experiment], unfinished):
-        for child in client.search_runs([experiment], f"tags.`mlflow.parentRunId` = '{run.info.run_id}'"):
-            client.delete_run(child.info.run_id)
-        client.delete_run(run.info.run_id)
-
-    settings = {key: value for key, value in as_overrides(variant.settings).items() if value is not None}
-    params = {key: value for key, value in settings.items() if key != "models" and not key.startswith("run.")}
-    params |= {"model": variant.model, "folds": len(evaluation.folds)}
-    params |= {"data.fingerprint": table.fingerprint, "data.interactions": table.answers}
-    tags = {
-        "lfekt.version": version("lfekt"),
-        "lfekt.code": code_version()[:20],
-        "prefect.run": str(flow_run.id),
-    }
-
-    parent = str(
-        client.create_run(experiment, run_name=variant.name, tags=tags | {_WRITER: writer}).info.run_id
-    )
+    variant, experiment = evaluation.variant, _experiment(client, dataset)
+    params, tags = described(variant, prepared.table)
+    params["folds"], parent = len(evaluation.folds), begin(client, dataset, variant.name, tags)
     spread = {f"{name}_sd": value for name, value in evaluation.spread.items()}
     _log(client, parent, params, {0: evaluation.figures() | spread})
     client.log_artifact(parent, str(prepared.page))
@@ -79,6 +61,31 @@ def _record(
         client.set_terminated(child)
     client.set_terminated(parent)
     return parent
+
+
+def described(variant: Variant, table: StoredTable) -> tuple[dict[str, object], dict[str, str]]:
+    """A run's parameters and tags."""
+    settings = {key: value for key, value in as_overrides(variant.settings).items() if value is not None}
+    params = {key: value for key, value in settings.items() if key != "models" and not key.startswith("run.")}
+    params |= {
+        "model": variant.model,
+        "data.fingerprint": table.fingerprint,
+        "data.interactions": table.answers,
+    }
+    tags = {"lfekt.version": version("lfekt"), "lfekt.code": code_version()[:20]}
+    return params, tags | {"prefect.run": str(flow_run.id)}
+
+
+def begin(client: "MlflowClient", dataset: Dataset, name: str, tags: dict[str, str]) -> str:
+    """A new parent run."""
+    experiment, writer = _experiment(client, dataset), key_of(str(dataset.folder))
+    # We hold the dataset's lock, so these were cut short by an outage or a kill.
+    unfinished = f"tags.`{_WRITER}` = '{writer}' AND attributes.status = 'RUNNING'"
+    for run in client.search_runs([experiment], unfinished):
+        for child in client.search_runs([experiment], f"tags.`mlflow.parentRunId` = '{run.info.run_id}'"):
+            client.delete_run(child.info.run_id)
+        client.delete_run(run.info.run_id)
+    return str(client.create_run(experiment, run_name=name, tags=tags | {_WRITER: writer}).info.run_id)
 
 
 @with_retries

@@ -35,10 +35,13 @@ class PlusConfig(Config):
     exercise_dropout: float = 0.15  # how often an exercise trains without its embeddings
     common: int = 15  # training answers from which an exercise, or a use of it, has an embedding
     prior: float = 8.0  # precision of the normal prior on exercise and concept embeddings
-    live: bool = False  # whether a log's clock gives it exercise statistics and real time; format 1 had neither
+    live: bool = (
+        False  # whether a log's clock gives it exercise statistics and real time; format 1 had neither
+    )
     live_common: int = 100  # `common`, where it has those statistics
     unseen: float = 0.02
     off: str = ""
+    hindsight: float = 0.25
     # Parts that can be turned off, to measure them. Zeros then stand in their place.
     traces: bool = True
     neighbours: bool = True
@@ -58,6 +61,7 @@ class PlusConfig(Config):
 class Live(NamedTuple):
     """What the exercise statistics and the clock say before an answer."""
 
+    known: Tensor  # whether there are any statistics
     logit: Tensor
     views: Tensor
     left: dict[str, Tensor]  # of each scope's traces, after the wait
@@ -120,7 +124,7 @@ class Plus(Recurrent[PlusConfig]):
         live = self._is_live(train)
         common = self.config.live_common if live else self.config.common
         self.exercise.choose_rows(train, common, earlier.exercise if earlier else None)
-        return train if live else self.exercise.fit_facts(train)
+        return self.exercise.fit_facts(train)
 
     def parameter_groups(self, recipe: Recipe) -> list[dict[str, Any]]:
         ids = [self.exercise.weight, self.concept.weight]
@@ -143,22 +147,26 @@ class Plus(Recurrent[PlusConfig]):
         levels = batch.answers.columns["statistics"].reshape(len(batch), -1, statistics.VIEWS).copy()
         if unseen is not None:
             levels[unseen.cpu().numpy()[:, 0], above:] = 0
+        if self.training:
+            levels[(torch.rand(len(batch.answers.lengths)) < config.hindsight).numpy()[batch.sequence]] = 0
+        known = levels[:, :1, statistics.SUPPORT] > 0
         if not config.latest:
             levels[..., statistics.LATEST :] = 0
         if not config.pace:
             levels[..., statistics.PACE] = 0
         if config.off:
             exec(config.off)
-        own = levels[:, : above + 1].sum(1)
-        time = timing.timing(batch, past, own[:, statistics.PACE])
-        views = levels.reshape(len(batch), -1), time.wait_views * config.waits, time.pace_views * config.pace
+        described = levels.reshape(len(batch), -1)
+        time = timing.timing(batch, past, statistics.total(described, statistics.PACE))
+        logit = statistics.total(described, statistics.EFFECT)[:, None]
+        views = described, time.wait_views * config.waits, time.pace_views * config.pace
         speeds = self.folded("speeds", lambda: (-config.fading * (-self.spans).exp()).repeat(1, 3).unbind())
         left = {
             scope: torch.outer(batch.tensor(waits).to(speed), speed).exp()
             for (scope, waits), speed in zip(time.waits.items(), speeds, strict=True)
         }
-        numbers = batch.tensor(np.concatenate((own[:, statistics.EFFECT, None], *views), 1)).to(speeds[0])
-        return Live(numbers[:, :1], numbers[:, 1:], left)
+        numbers = batch.tensor(np.concatenate((known, logit, *views), 1)).to(speeds[0])
+        return Live(numbers[:, :1], numbers[:, 1:2], numbers[:, 2:], left)
 
     def _traces(
         self, batch: Batch, past: Past, terms: tuple[Tensor, Tensor, Tensor], live: Live | None
@@ -191,10 +199,9 @@ class Plus(Recurrent[PlusConfig]):
         if self.training:
             draw = torch.rand(len(batch), 1, device=self.device)
             use, unseen = torch.where(draw < config.exercise_dropout, use % USES, use), draw < config.unseen
+        logit, facts = self.exercise.describe(batch, unseen)
         if live := self._live(batch, past, unseen) if self._is_live(answers) else None:
-            logit, facts = live.logit, live.logit.new_zeros(len(batch), FACTS + PLACE)
-        else:
-            logit, facts = self.exercise.describe(batch, unseen)
+            logit, facts = logit.lerp(live.logit, live.known), facts * (1 - live.known)
         outcome = batch.tensor(answers.columns["correct"][:, None] - 0.5)
         expected = logit.sigmoid() - 0.5
         surprise, variance = outcome - expected, 0.25 - expected * expected

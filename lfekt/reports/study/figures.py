@@ -1,40 +1,21 @@
-"""A study's figures. Draw and save them inside `style`."""
+"""A study's figures. Draw and save them inside `drawing.style`."""
 
 import textwrap
-import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
-import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
 from lfekt.evaluation.intervals import interval
 from lfekt.evaluation.study.plan import ABLATIONS
 from lfekt.evaluation.study.statistics import Scores
+from lfekt.reports.drawing import GREY
 from lfekt.reports.study.inspection import ExerciseMap, Journey
 from lfekt.text import one_line
 
 METRICS = {"auc": "AUC", "acc": "accuracy"}
-GREY, COLOURED_CONCEPTS = "#b8bfc7", 7
-
-
-@contextmanager
-def style() -> Iterator[None]:
-    settings = {
-        "text.parse_math": False,  # a concept's name is text, dollar signs and all
-        "svg.fonttype": "none",  # so the browser draws it, in any script
-        "font.size": 9,
-        "axes.spines.top": False,
-        "axes.spines.right": False,
-        "legend.frameon": False,
-        "figure.constrained_layout.use": True,
-        "figure.constrained_layout.w_pad": 0.1,
-    }
-    with matplotlib.rc_context(settings), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        yield
+COLOURED_CONCEPTS = 7
 
 
 def _label(name: str) -> str:

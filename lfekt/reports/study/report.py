@@ -1,6 +1,5 @@
 """A study's folder: one self-contained page, tables as CSV and LaTeX, and figures as SVG and PDF."""
 
-import base64
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +14,7 @@ from lfekt.evaluation.study.plan import PAPER, Study
 from lfekt.evaluation.study.statistics import Scores
 from lfekt.features.splits import answers_in
 from lfekt.files import atomic_write
-from lfekt.reports import pages
+from lfekt.reports import drawing, pages
 from lfekt.reports.study import figures, inspection, tables
 from lfekt.reports.study.tables import Table
 from lfekt.settings import Settings, as_overrides
@@ -82,9 +81,7 @@ def _save(table: Table, figure: Figure | None, folder: Path) -> str | None:
         return None
     for kind in "pdf", "svg":
         figure.savefig(folder / f"{table.name}.{kind}")
-    return (
-        "data:image/svg+xml;base64," + base64.b64encode((folder / f"{table.name}.svg").read_bytes()).decode()
-    )
+    return drawing.embedded(folder / f"{table.name}.svg")
 
 
 def write(study: Study, out: Path) -> None:
@@ -100,7 +97,7 @@ def write(study: Study, out: Path) -> None:
     changed = {
         k: v for k, v in as_overrides(study.settings).items() if v != defaults.get(k) and k != "models"
     }
-    with atomic_write(out) as draft, figures.style():
+    with atomic_write(out) as draft, drawing.style():
         draft.mkdir()
         sections = [
             (table, _save(table, figure, draft))

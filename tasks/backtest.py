@@ -1,0 +1,74 @@
+"""A backtest of each model, and their report."""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+from prefect import task
+
+from lfekt.data.stored import StoredTable
+from lfekt.evaluation import backtest
+from lfekt.files import atomic_write
+from lfekt.tasks import placement, train
+from lfekt.tasks.reporting import say
+from lfekt.tasks.results import Variant
+from lfekt.workspace import Dataset
+
+_ROWS, _PREDICTIONS, _BUNDLE, _FIGURES = "rows.parquet", "predictions.parquet", "bundle", "figures.json"
+
+
+@dataclass(frozen=True)
+class Job:
+    variant: Variant
+    table: StoredTable
+    plan: backtest.Plan
+    out: Path
+
+    @classmethod
+    def of(cls, dataset: Dataset, table: StoredTable, variant: Variant, plan: backtest.Plan) -> "Job":
+        out = dataset.result("backtest", table.fingerprint, plan, *train.inputs_of(variant), lasting=True)
+        return cls(variant, table, plan, out)
+
+    def summary(self) -> dict[str, Any]:
+        places = {"predictions": str(self.out / _PREDICTIONS), "bundle": str(self.out / _BUNDLE)}
+        return dict(json.loads((self.out / _FIGURES).read_text())) | places
+
+
+@task(persist_result=False, name="cut by time")
+def cut(table: StoredTable, share: float, at: int | None, every: int | None) -> backtest.Plan:
+    plan = backtest.Plan.of(table.scan().collect(), share, at, every)
+    say(plan.description)
+    return plan
+
+
+@task(persist_result=False, task_run_name="backtest {job.variant.name}")
+def run(job: Job) -> None:
+    variant, table = job.variant, job.table
+
+    def progress(line: str) -> None:
+        say(f"[{variant.name}] {line}")
+
+    with placement.seat(variant.settings.device) as device:
+        settings = replace(variant.settings, device=device)
+        done = backtest.backtest(
+            table.scan().collect(), variant.model, settings, job.plan, table.about(), progress
+        )
+    with atomic_write(job.out) as draft:
+        draft.mkdir()
+        done.rows.write_parquet(draft / _ROWS)
+        done.rows.select(backtest.PREDICTIONS).write_parquet(draft / _PREDICTIONS)
+        done.bundle.save(draft / _BUNDLE)
+        (draft / _FIGURES).write_text(json.dumps(done.figures()))
+
+
+@task(persist_result=False, name="report backtest")
+def report(dataset: Dataset, jobs: list[Job]) -> Path:
+    from lfekt.reports.backtest import write
+
+    out = dataset.result("backtest-report", *(job.out for job in jobs), lasting=True)
+    if not out.exists():
+        rows = {job.variant.name: pl.read_parquet(job.out / _ROWS, glob=False) for job in jobs}
+        write(dataset.name, rows, jobs[0].plan, out)
+    return out
