@@ -1,6 +1,7 @@
 """From a raw file to features. The logs are simulated, unless `--real` names one.
 
     python -m benchmarks.ingest scale    # ASSISTments 2012's layout, at a tenth of its size and at all of it
+    python -m benchmarks.ingest files    # 200 and 2,000 daily files
     python -m benchmarks.ingest peer     # a million rows in the 2009 layout, against pyKT's preprocessing
 
 Each figure comes from a new process and includes its imports. `scale` needs 4 GB of free disk.
@@ -37,12 +38,13 @@ def ours(log: Path, out: Path, folds: int, validated: bool) -> Iterator[str]:
 
     from lfekt import environment
     from lfekt.data.ingest import ingest
+    from lfekt.data.reading import from_json
     from lfekt.evaluation.folds import FEATURES, Fold
     from lfekt.features.splits import split_students
 
     environment.prepare()
     table = out / "interactions.parquet"
-    yield f"ingest of {ingest(log, table).rows_in:,} rows"
+    yield f"ingest of {(report := ingest(log, table)).rows_in:,} rows"
     rows = pl.scan_parquet(table)
     split = split_students(rows, 5)
     for fold in range(folds):
@@ -50,8 +52,11 @@ def ours(log: Path, out: Path, folds: int, validated: bool) -> Iterator[str]:
     yield f"split, and features of {folds} fold(s)"
     if validated:
         from lfekt.expectations import frames
-        from lfekt.expectations.runner import validate
+        from lfekt.expectations.runner import screen, validate
 
+        if failure := screen(rows, from_json(report.reading)).failure:
+            raise SystemExit(str(failure))
+        yield "leak screen"
         subjects = {"the table": frames.interactions(table)}
         subjects |= {
             f"fold {fold}": frames.features(out / f"fold-{fold}" / FEATURES) for fold in range(folds)
@@ -122,6 +127,34 @@ def scale(logs: Path, out: Path) -> None:
     print(f"\nTen times the rows take {totals[1] / totals[0]:.1f} times as long.")
 
 
+def daily(folder: Path, days: int, columns: list[str]) -> Iterator[str]:
+    import polars as pl
+
+    from lfekt.simulation.learners import simulate
+
+    rows = simulate(days * 5, answers=100).sort("start").with_columns(pl.col("concepts").list.join("|"))
+    folder.mkdir(exist_ok=True)
+    for day, part in enumerate(rows.select(columns).iter_slices(len(rows) // days + 1)):
+        part.write_csv(folder / f"{day}.csv")
+    yield "simulate"
+
+
+def read(folder: Path) -> Iterator[str]:
+    from lfekt.data.ingest import read_log
+
+    yield f"{len(read_log(folder).table):,} answers"
+
+
+def many_files(logs: Path) -> None:
+    bare = ["student", "exercise", "concepts", "correct"]
+    for name, columns in ("timed", [*bare, "start", "answer_time"]), ("untimed", bare):
+        seconds = []
+        for days in 200, 2000:
+            measure(None, daily, folder := logs / f"{name}-{days}", days, columns)
+            seconds.append(measure(f"{days:,} {name} files", read, folder)[-1])
+        print(f"\nTen times the files take {seconds[1] / seconds[0]:.1f} times as long.")
+
+
 def repeated(real: Path, path: Path) -> Iterator[str]:
     """A million rows of a real log, which is repeated under new student and order ids."""
     import polars as pl
@@ -150,7 +183,7 @@ def against_pykt(logs: Path, out: Path, real: Path | None) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("case", choices=["scale", "peer"])
+    parser.add_argument("case", choices=["scale", "files", "peer"])
     parser.add_argument("--logs", type=Path, help="a folder that keeps the simulated logs between runs")
     parser.add_argument("--real", type=Path, help="a log in the 2009 layout for `peer` to repeat")
     arguments = parser.parse_args()
@@ -158,6 +191,8 @@ def main() -> None:
         out = Path(scratch)
         if arguments.case == "scale":
             scale(arguments.logs or out, out)
+        elif arguments.case == "files":
+            many_files(arguments.logs or out)
         else:
             against_pykt(arguments.logs or out, out, arguments.real)
 

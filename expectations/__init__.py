@@ -1,8 +1,5 @@
 """The Great Expectations suites, as JSON, and the code that runs them.
 
-May import: features.buckets, polars, great_expectations.
+May import: data.reading, features.buckets, features.subsequences, evaluation.metrics, polars,
+great_expectations.
 """
-
-from lfekt import environment
-
-environment.prepare()

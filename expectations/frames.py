@@ -37,7 +37,7 @@ def interactions(path: Path) -> Subject:
         answers_per_student=pl.len() / student.n_unique(),
         answers_per_exercise=pl.len() / pl.col("exercise").n_unique(),
     )
-    return Subject("interactions", rows.drop("concepts", "start"), summary)
+    return Subject("interactions", rows.drop("concepts", cs.datetime()), summary)
 
 
 def features(path: Path) -> Subject:

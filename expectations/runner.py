@@ -8,9 +8,12 @@ from typing import Any
 
 import polars as pl
 
+from lfekt import environment
 from lfekt.errors import LfektError
+from lfekt.expectations import leaks
 from lfekt.expectations.frames import Subject
 from lfekt.files import atomic_write
+from lfekt.settings import DataSettings
 
 BATCH_ROWS = 500_000
 EXAMPLES = 5
@@ -35,12 +38,15 @@ class Rule:
     unexpected: int = 0
     error: str = ""  # why it could not be checked
     examples: list[dict[str, str]] = field(default_factory=list)
+    advice: str = ""  # of a leak: its cause, rows and cure
 
     @property
     def passed(self) -> bool:
         return not self.error and self.unexpected <= (1 - self.mostly) * self.checked
 
     def __str__(self) -> str:
+        if self.advice:
+            return f'"{self.description}" does not hold. {self.advice}'
         shown = "; ".join(", ".join(f"{k} {v}" for k, v in example.items()) for example in self.examples[:3])
         rows = f"{self.unexpected:,} of {self.checked:,} rows, such as " if self.checked > 1 else ""
         found = self.error or f"{rows}{shown}"
@@ -77,7 +83,17 @@ def validate(subject: Subject, title: str) -> Validation:
     return Validation(title, rules + _run(f"{subject.name}_summary", subject.summary.collect().lazy(), {}))
 
 
+def screen(table: pl.LazyFrame, reading: DataSettings) -> Validation:
+    signs = leaks.strongest_signs(table, reading)
+    rules = _run("leaks", pl.LazyFrame({name: [float(sign.measure)] for name, sign in signs.items()}), {})
+    for rule, (name, sign) in zip(rules, signs.items(), strict=True):
+        if not rule.passed:
+            rule.advice, rule.examples = sign.explained(name), sign.examples()
+    return Validation("leak screen", rules)
+
+
 def _run(name: str, rows: pl.LazyFrame, parameters: dict[str, int]) -> list[Rule]:
+    environment.prepare()
     import great_expectations as gx
     from great_expectations.data_context.types.base import ProgressBarsConfig
 

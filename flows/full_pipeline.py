@@ -1,13 +1,11 @@
 """Raw logs to scored folds in MLflow, and the best model before the gate."""
 
-from pathlib import Path
 from typing import Any
 
 from prefect import flow
 
 from lfekt.flows import stages
 from lfekt.settings import resolve
-from lfekt.tasks import ingest
 from lfekt.tasks.reporting import log, publish
 from lfekt.tasks.results import Evaluation, Variant
 from lfekt.tasks.tracking import runs
@@ -22,19 +20,19 @@ def full_pipeline(
     """Train and score every fold of every model. Return a summary for each dataset.
 
     Args:
-        logs: Files or folders that make one dataset. By default, the dataset's folder in `logs/`.
+        logs: Files, folders or database URLs that make one dataset. By default, its folder in `logs/`.
         dataset: Its name. By default the first log's or, with no logs, each dataset in `logs/`.
         settings: Nested or dotted keys, such as `{"folds": 3, "train.max_epochs": 10}`.
     """
     return stages.on_logs(logs, dataset, lambda opened, paths: _run(opened, paths, settings))
 
 
-def _run(dataset: Dataset, logs: list[Path], given: dict[str, Any] | None) -> dict[str, Any]:
+def _run(dataset: Dataset, logs: list[str], given: dict[str, Any] | None) -> dict[str, Any]:
     settings = resolve(*stages.given_for(dataset, given))
     variants = [Variant(model, model, settings) for model in settings.models]
     stages.check(variants)
 
-    table = ingest.ingest(dataset, logs, settings.data) if logs else ingest.take_in(dataset, settings.data)[0]
+    table = stages.read(dataset, logs, settings)
     prepared = stages.prepare(dataset, table, settings)
     evaluations = stages.fit(dataset, prepared, variants)
     run_ids = {each.variant.name: runs.track(dataset, prepared, each) for each in evaluations}

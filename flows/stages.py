@@ -13,7 +13,7 @@ from lfekt.errors import LfektError
 from lfekt.retraining.gate import Outcome, Verdict
 from lfekt.servers import liveness
 from lfekt.settings import Overrides, Settings, read_file
-from lfekt.tasks import featurize, gate, placement, train, validate
+from lfekt.tasks import featurize, gate, ingest, placement, train, validate
 from lfekt.tasks.reporting import say
 from lfekt.tasks.results import Evaluation, Prepared, Variant
 from lfekt.tasks.tracking import runs
@@ -57,12 +57,16 @@ def each_dataset(name: str | None, work: Callable[[Dataset], Result]) -> dict[st
 
 
 def on_logs(
-    logs: list[str] | None, name: str | int | None, work: Callable[[Dataset, list[Path]], Result]
+    logs: list[str] | None, name: str | int | None, work: Callable[[Dataset, list[str]], Result]
 ) -> dict[str, Result]:
     """`each_dataset`, where logs that are named make one dataset."""
-    paths = [Path(log).expanduser() for log in logs or ()]
+    paths = list(logs or ())
     named = str(name) if name is not None else name_after(paths[0]) if paths else None
     return each_dataset(named, lambda dataset: work(dataset, paths))
+
+
+def read(dataset: Dataset, logs: list[str], settings: Settings) -> StoredTable:
+    return ingest.ingest(dataset, logs, settings.data) if logs else ingest.take_in(dataset, settings.data)[0]
 
 
 def check(variants: Sequence[Variant]) -> None:
@@ -85,8 +89,8 @@ def prepare(
     warm: Path | None = None,
 ) -> Prepared:
     """Validate, split, featurize and validate again: every fold, or the `first` few."""
-    checks = [validate.validate_interactions(dataset, table)]
-    if checks[0].failure:
+    checks = [validate.validate_interactions(dataset, table), validate.screen_for_leaks(dataset, table)]
+    if any(check.failure for check in checks):
         validate.conclude(dataset, checks)
     split, folds = featurize.split(dataset, table, settings)
     features = []

@@ -1,7 +1,6 @@
 """The paper's section 5 on any log: baselines, ablations and sequence lengths, in one report."""
 
 import json
-from pathlib import Path
 from typing import Any
 
 from prefect import flow
@@ -10,7 +9,7 @@ from lfekt.errors import LfektError
 from lfekt.evaluation.study import plan
 from lfekt.flows import stages
 from lfekt.settings import Settings, resolve
-from lfekt.tasks import ingest, placement, train
+from lfekt.tasks import placement, train
 from lfekt.tasks.reporting import log, publish, say
 from lfekt.tasks.results import Prepared, Variant
 from lfekt.tasks.study import report
@@ -31,7 +30,7 @@ def study(
     """Train every arm of the study and write its report. Return a summary for each dataset.
 
     Args:
-        logs: Files or folders that make one dataset. By default, the dataset's folder in `logs/`.
+        logs: Files, folders or database URLs that make one dataset. By default, its folder in `logs/`.
         dataset: Its name. By default the first log's or, with no logs, each dataset in `logs/`.
         settings: Nested or dotted keys. `models` is by default every model but the ablations.
         ablations: Whether to train LFEKT's six ablations.
@@ -41,7 +40,7 @@ def study(
     if trials < 0:
         raise LfektError(f"The number of trials cannot be {trials}.")
 
-    def work(opened: Dataset, paths: list[Path]) -> dict[str, Any]:
+    def work(opened: Dataset, paths: list[str]) -> dict[str, Any]:
         own, given = stages.given_for(opened, settings)  # a dataset's own `models` are those that it serves
         resolved = resolve(own, {"models": plan.default_models()}, given)
         arms = plan.arms(resolved.models, ablations, plan.LENGTHS if lengths is None else lengths)
@@ -51,12 +50,12 @@ def study(
 
 
 def _run(
-    dataset: Dataset, logs: list[Path], settings: Settings, arms: list[plan.Arm], trials: int
+    dataset: Dataset, logs: list[str], settings: Settings, arms: list[plan.Arm], trials: int
 ) -> dict[str, Any]:
     from lfekt.reports.study.report import PAGE, SUMMARY
 
     stages.check([Variant(arm.name, arm.model, settings) for arm in arms])
-    table = ingest.ingest(dataset, logs, settings.data) if logs else ingest.take_in(dataset, settings.data)[0]
+    table = stages.read(dataset, logs, settings)
     prepared = stages.prepare(dataset, table, settings)
     tuned, tried = _tune(dataset, prepared, settings, trials)
     say(f"The study has {len(arms)} arms of {len(prepared.features)} fold(s). If stopped, it resumes.")

@@ -23,14 +23,28 @@ def _setting(default: Any = None, **constraints: Any) -> Any:
 
 @dataclass(frozen=True)
 class DataSettings:
-    format: str | None = None  # None: the header tells
+    """How a log is read; docs/logs.md describes each key. None leaves it to the dataset's reading."""
+
+    format: str | None = None
     columns: dict[str, str] = field(default_factory=dict)  # our name -> the log's; "" leaves it unread
-    drop_untagged: bool = False
-    concept_separator: str | None = None  # None: the format's own
-    encoding: str | None = None  # None: UTF-8, UTF-16 or Windows-1252, as the bytes tell
-    day_first: bool | None = None  # needed only where the dates cannot tell
-    decimal_comma: bool | None = None  # needed only where the numbers cannot tell
-    timezone: str = "UTC"  # of times that name none
+    query: str | None = None
+    exercises: str | None = None  # this and the next two are side tables
+    students: str | None = None
+    concept_names: str | None = None
+    questions: str | None = None  # a pattern for the names of columns that each hold a question
+    quiz_per_file: bool | None = None
+    pass_mark: float | None = _setting(allow_inf_nan=False)
+    concept_separator: str | None = None  # "": a cell is one concept
+    encoding: str | None = None
+    decimal_comma: bool | None = None
+    time_format: str | None = None
+    day_first: bool | None = None
+    timezone: str | None = None
+    newest_first: bool | None = None
+    shuffle_ties: bool | None = None
+    merge_repeats: float | Literal["all"] | None = None  # seconds
+    drop_untagged: bool | None = None
+    trust: str | None = None  # rules of the leak screen, joined by commas, that the log need not pass
     max_set_aside: float = _setting(0.05, ge=0, le=1)  # the share of a file's rows that may be unreadable
     max_unpacked_gb: float = _setting(100.0, gt=0)
 
@@ -120,15 +134,16 @@ def as_overrides(settings: Settings) -> Overrides:
 
 
 def read_file(path: Path) -> Overrides:
-    """The overrides in a TOML file. A relative `split` is taken from the file's folder."""
+    """The overrides in a TOML file. A relative path is taken from the file's folder."""
     try:
         overrides = flatten(tomllib.loads(path.read_text(encoding="utf-8-sig")))
     except OSError as error:
         raise LfektError(f"Cannot read the settings file {path}: {error.strerror}") from error
     except ValueError as error:
         raise LfektError(f"The settings file {path} is not valid TOML: {error}") from error
-    if isinstance(overrides.get("split"), str):
-        overrides["split"] = str(path.parent / overrides["split"])
+    for key in ("split", "data.exercises", "data.students", "data.concept_names"):
+        if overrides.get(key) and isinstance(overrides[key], str):
+            overrides[key] = str(path.parent / overrides[key])
     return overrides
 
 
@@ -175,7 +190,8 @@ def resolve(*sources: Mapping[str, Any]) -> Settings:
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"]))
-        raise LfektError(f"The setting {key} cannot be {first['input']!r}: {first['msg'].lower()}") from None
+        why = "use auto, cpu, cuda or cuda:N" if key == "device" else first["msg"].lower()
+        raise LfektError(f"The setting {key} cannot be {first['input']!r}: {why}") from None
     if len(set(settings.models)) < len(settings.models):
         raise LfektError(f"The setting models must name each once, not {', '.join(settings.models)}")
     return settings
@@ -195,4 +211,6 @@ def _unknown(key: str) -> str:
         pairs = [(key, known), (key.rpartition(".")[2], known.rpartition(".")[2])]
         return sum(difflib.SequenceMatcher(None, *pair).ratio() for pair in pairs)
 
-    return f"Unknown setting {key!r}. Did you mean {max(TYPES, key=likeness)}?"
+    nearest = max(TYPES, key=likeness)
+    advice = f"Did you mean {nearest}?" if likeness(nearest) > 1 else f"The settings: {', '.join(TYPES)}"
+    return f"Unknown setting {key!r}. {advice}"

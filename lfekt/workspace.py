@@ -35,8 +35,9 @@ def check_name(name: str) -> str:
     return name
 
 
-def name_after(log: Path) -> str:
+def name_after(log: str | Path) -> str:
     """The dataset name of a log that was given none: `exports/year 7.csv.gz` is `year 7`."""
+    log = re.sub(r"^\w[\w+]+://[^/]*|(?<=\w)\?.*=.*", "", str(log))  # a URL's password and options
     stem = re.sub(r"(\.[A-Za-z]\w{1,6}){1,2}$", "", Path(os.path.abspath(log)).name)  # noqa: PTH100
     return re.sub(f"[{_REFUSED}]", "-", stem)[:60].strip().strip(". ") or "dataset"
 
@@ -160,6 +161,10 @@ class Dataset:
     @property
     def folder(self) -> Path:
         return self.workspace.root / "datasets" / self.name
+
+    @property
+    def reading_file(self) -> Path:
+        return self.folder / "reading.json"
 
     def result(self, stage: str, *inputs: object, lasting: bool = False, suffix: str = "") -> Path:
         """The path of a stage's result on these inputs. It exists if the work has been done.

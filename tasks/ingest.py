@@ -1,15 +1,13 @@
 """Raw logs to the interaction table: from named files, or from all that has arrived in `logs/DATASET/`."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from prefect import task
 
 from lfekt.data import ingest as reader
 from lfekt.data.sources import log_files
-from lfekt.data.stored import StoredTable
+from lfekt.data.stored import StoredTable, contents
 from lfekt.errors import LfektError
-from lfekt.files import digest
 from lfekt.retraining import inbox
 from lfekt.settings import DataSettings
 from lfekt.tasks.reporting import publish, say
@@ -21,11 +19,12 @@ class NothingToRead(LfektError):
 
 
 @task(persist_result=False)
-def ingest(dataset: Dataset, logs: Sequence[Path], settings: DataSettings) -> StoredTable:
-    out = dataset.result("table", [(path.name, digest(path)) for path in log_files(logs)], settings)
+def ingest(dataset: Dataset, logs: Sequence[str], settings: DataSettings) -> StoredTable:
+    out = dataset.result("table", contents(log_files(logs), settings), settings)
     if out.exists():
         say("The logs are unchanged, so their table is reused")
     table = StoredTable.at(out, lambda path: reader.ingest(logs, path, settings))
+    inbox.propose_reading(dataset, table.reading())
     say(*table.lines())
     return table
 

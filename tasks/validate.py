@@ -1,6 +1,6 @@
 """Great Expectations on the table and on each fold's features."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from prefect import task
@@ -8,7 +8,7 @@ from prefect import task
 from lfekt.data.stored import StoredTable
 from lfekt.evaluation.folds import FEATURES
 from lfekt.expectations import frames
-from lfekt.expectations.runner import Validation, ValidationFailed, validate
+from lfekt.expectations.runner import Validation, ValidationFailed, screen, validate
 from lfekt.reports import pages
 from lfekt.tasks.reporting import publish, say
 from lfekt.workspace import Dataset
@@ -16,18 +16,27 @@ from lfekt.workspace import Dataset
 
 @task(persist_result=False, name="validate interactions")
 def validate_interactions(dataset: Dataset, table: StoredTable) -> Validation:
-    return _once(dataset, table.fingerprint, frames.interactions(table.path), "interactions")
+    return _once(
+        dataset, lambda: validate(frames.interactions(table.path), "interactions"), table.fingerprint
+    )
+
+
+@task(persist_result=False, name="screen for leaks")
+def screen_for_leaks(dataset: Dataset, table: StoredTable) -> Validation:
+    return _once(dataset, lambda: screen(table.scan(), table.reading()), table.fingerprint, table.reading())
 
 
 @task(persist_result=False, name="validate features", task_run_name="validate features of fold {fold}")
 def validate_features(dataset: Dataset, features: Path, fold: int) -> Validation:
-    return _once(dataset, features, frames.features(features / FEATURES), f"features of fold {fold}")
+    return _once(
+        dataset, lambda: validate(frames.features(features / FEATURES), f"features of fold {fold}"), features
+    )
 
 
-def _once(dataset: Dataset, content: object, subject: frames.Subject, title: str) -> Validation:
-    out = dataset.result("validation", content, suffix=".json")
+def _once(dataset: Dataset, check: Callable[[], Validation], *inputs: object) -> Validation:
+    out = dataset.result("validation", *inputs, suffix=".json")
     if not out.exists():
-        validate(subject, title).save(out)
+        check().save(out)
     return Validation.load(out)
 
 
@@ -48,8 +57,8 @@ def conclude(dataset: Dataset, checks: Sequence[Validation]) -> Path:
     publish(dataset, "validation", f"The full page is {page}", ("table", "rules passed", "the others"), rows)
     for check in checks:
         if check.failure:
-            raise ValidationFailed(f"Validation of the {check.title} failed: {check.failure}. See {page}")
+            raise ValidationFailed(f"Validation failed, in the {check.title}: {check.failure}. See {page}")
     for warning in {rule.description: rule for check in checks for rule in check.warnings}.values():
         say(f"Warning: {warning}")
-    say(f"Validated the table and the features of {len(checks) - 1} fold(s)")
+    say(f"Validated the table and the features of {len(checks) - 2} fold(s), and found no leak")
     return page

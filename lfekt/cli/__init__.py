@@ -1,5 +1,6 @@
 """The `lfekt` command.
 
-May import: flows, tasks, servers, simulation, data, features, models, training, evaluation, tracing,
+May import: flows, tasks, expectations, servers, simulation, data, features, models, training, evaluation,
+tracing,
 retraining, polars, click.
 """

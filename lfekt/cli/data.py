@@ -15,7 +15,7 @@ from lfekt.cli.running import show
 @click.option("--out", required=True, type=click.Path(path_type=Path), help="The Parquet file to write.")
 @settings_options
 @json_option
-def ingest(logs: tuple[Path, ...], out: Path, given: dict[str, Any], as_json: bool) -> None:
+def ingest(logs: tuple[str, ...], out: Path, given: dict[str, Any], as_json: bool) -> None:
     """Turn raw logs into the interaction table."""
     from lfekt.data import ingest as reading
     from lfekt.settings import resolve
@@ -49,4 +49,4 @@ def simulate(layout: str, students: int, seed: int, out: Path, **sizes: int) -> 
 
     table = learners.simulate(students, seed, **sizes)
     layouts.write(table, layout, out)
-    click.echo(f"Wrote {out}: {len(table):,} simulated answers of {students:,} students, as {layout}")
+    click.echo(f"Wrote {out}: {len(table):,} simulated answers of {students:,} students (format {layout})")

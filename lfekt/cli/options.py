@@ -9,7 +9,7 @@ import click
 
 Command = Callable[..., None]
 
-logs_argument = click.argument("logs", metavar="LOG...", nargs=-1, required=True, type=Path)
+logs_argument = click.argument("logs", metavar="LOG...", nargs=-1, required=True)
 dataset_option = click.option("--dataset", metavar="NAME", required=True, help="The dataset's name.")
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON object on standard output."

@@ -1,6 +1,5 @@
 """Commands that run the pipeline: `run`, `demo` and `up`."""
 
-from pathlib import Path
 from typing import Any
 
 import click
@@ -17,7 +16,7 @@ PORT = click.IntRange(1, 65535)
 @click.option("--dataset", metavar="NAME", help="The dataset's name.  [default: the first log's]")
 @training_options
 @json_option
-def run(logs: tuple[Path, ...], dataset: str | None, given: dict[str, Any], as_json: bool) -> None:
+def run(logs: tuple[str, ...], dataset: str | None, given: dict[str, Any], as_json: bool) -> None:
     """Train and score models on a log: the full pipeline."""
     from lfekt.data.sources import log_files
     from lfekt.workspace import check_name, name_after
@@ -43,10 +42,8 @@ def demo(given: dict[str, Any], as_json: bool) -> None:
     _run((), "demo", given, as_json)
 
 
-def _run(logs: tuple[Path, ...], dataset: str, given: dict[str, Any], as_json: bool) -> None:
-    summary = run_flow("full_pipeline", FOR_TRAINING, given, logs=list(map(str, logs)), dataset=dataset)[
-        dataset
-    ]
+def _run(logs: tuple[str, ...], dataset: str, given: dict[str, Any], as_json: bool) -> None:
+    summary = run_flow("full_pipeline", FOR_TRAINING, given, logs=list(logs), dataset=dataset)[dataset]
     show(["", *summary.pop("report")], summary, as_json)
 
 

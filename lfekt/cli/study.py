@@ -1,6 +1,5 @@
 """Commands for research: `study` and `audit`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -14,7 +13,7 @@ from lfekt.text import columns, one_line
 if TYPE_CHECKING:
     from lfekt.evaluation.audit import Check, Leak
 
-optional_logs = click.argument("logs", metavar="[LOG]...", nargs=-1, type=Path)
+optional_logs = click.argument("logs", metavar="[LOG]...", nargs=-1)
 
 
 def _lengths(context: click.Context, option: click.Parameter, text: str) -> list[int]:
@@ -41,7 +40,7 @@ def _lengths(context: click.Context, option: click.Parameter, text: str) -> list
 )
 @json_option
 def study(
-    logs: tuple[Path, ...], dataset: str | None, given: dict[str, Any], as_json: bool, **design: Any
+    logs: tuple[str, ...], dataset: str | None, given: dict[str, Any], as_json: bool, **design: Any
 ) -> None:
     """Run the paper's experiments on a log, and write a report.
 
@@ -51,7 +50,7 @@ def study(
 
     log_files(logs)
     for summary in run_flow(
-        "study", FOR_TRAINING, given, logs=list(map(str, logs)), dataset=dataset, **design
+        "study", FOR_TRAINING, given, logs=list(logs), dataset=dataset, **design
     ).values():
         show(["", *summary.pop("lines")], summary, as_json)
 
@@ -66,7 +65,7 @@ def study(
 @training_options
 @json_option
 def audit(
-    logs: tuple[Path, ...],
+    logs: tuple[str, ...],
     dataset: str | None,
     given: dict[str, Any],
     leaks: bool,
@@ -79,6 +78,7 @@ def audit(
     """
     from lfekt.data.ingest import read_log
     from lfekt.evaluation.audit import Audit
+    from lfekt.expectations.leaks import screen
     from lfekt.features.splits import split_students
     from lfekt.models.registry import configure
     from lfekt.settings import read_file, resolve
@@ -87,14 +87,16 @@ def audit(
 
     if dataset is not None:
         named = Workspace.locate().dataset(dataset)
-        logs = logs or (named.logs,)
+        logs = logs or (str(named.logs),)
         given = (read_file(named.settings_file) if named.settings_file.exists() else {}) | given
     settings = resolve(given)
     for model in *settings.models, leak_model:
         configure(model, settings)
     if not logs:
         _say("No log was named, so the learners are simulated, not real students.")
-    table = read_log(logs or simulate(DEMO_STUDENTS), settings.data).table
+    log = read_log(logs or simulate(DEMO_STUDENTS), settings.data)
+    for warning in screen((table := log.table).lazy(), log.reading):
+        _say(f"Warning: {warning}")
     split = split_students(table.lazy(), settings.folds, settings.split)
     checks = {model: Audit(model, table, split, settings, _say).checks() for model in settings.models}
     runs = list(Audit(leak_model, table, split, settings, _say).leaks()) if leaks else []

@@ -40,16 +40,14 @@ def _on_log(*suffixes: str) -> Callable[[Command], Command]:
         )
         @settings_options
         @functools.wraps(command)
-        def loaded(
-            logs: tuple[Path, ...], source: str, out: Path, given: dict[str, Any], **rest: Any
-        ) -> None:
+        def loaded(logs: tuple[str, ...], source: str, out: Path, given: dict[str, Any], **rest: Any) -> None:
             from lfekt.data.sources import log_files
             from lfekt.settings import resolve
             from lfekt.tracing.tracer import Tracer
 
             if out.suffix.lower() not in suffixes or out.is_dir():
                 raise LfektError(f"--out must name a {' or '.join(suffixes)} file, not {out}")
-            if out.exists() and any(out.samefile(path) for path in log_files(logs)):
+            if out.exists() and any(out.samefile(path) for path in log_files(logs) if isinstance(path, Path)):
                 raise LfektError(f"{out} is one of the logs; write the result somewhere else")
             tracer = Tracer.load(source, resolve(given).data)
             log = tracer.read(logs)

@@ -1,167 +1,228 @@
 """Staged tables to the interaction table, with an account of every row."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import polars as pl
 
-from lfekt.data import lines, merging, staging, timeline
-from lfekt.data.formats import FORMATS
-from lfekt.data.parsing import stop_if_broken
-from lfekt.data.report import Report
-from lfekt.data.staging import Part, Staged
-from lfekt.data.values import JOINER
+from lfekt.data import agreement, doubts, lines, sidetables, staging, timeline
+from lfekt.data.formats import CLOCKS, FORMATS, SIDE_FILES, STEPS, TRANSACTIONS
+from lfekt.data.merging import Merger
+from lfekt.data.reading import clock_of, from_json, to_json, under
+from lfekt.data.report import Report, members, statistics
+from lfekt.data.staging import NO_OUTCOME, UNTAGGED, Part, Staged
 from lfekt.errors import LfektError
 from lfekt.settings import DataSettings
 
-UNTAGGED = "untagged (data.drop_untagged)"
-MAX_CONCEPTS = 1_000_000
-MAX_CONCEPTS_OF_ANSWER = 200
-MAX_HISTORY = 1_000_000
-
-_TIMES = pl.Enum(["start", "end", "timestamp", "answered"])
+_TIMES = pl.Enum([*CLOCKS, "order"])
 
 
 @dataclass(frozen=True)
 class Log:
-    table: pl.DataFrame  # student, order, exercise, concepts, correct, start, answer_time, hints
+    table: pl.DataFrame  # student, order, exercise, concepts, correct, start, answer_time, hints, any end
     set_aside: pl.DataFrame  # file, line, reason, text
     concept_names: dict[str, str]
     report: Report
+    exercises: pl.DataFrame  # exercise, concepts, text, key: from `data.exercises`
+    students: pl.DataFrame  # student, name, class: from `data.students`
+    # Rows with an empty outcome: student, order (the answers before it), exercise, concepts, start, line.
+    candidates: pl.DataFrame
+    lines: pl.Series  # where each answer is in its file
+    merged: pl.DataFrame  # the `line` of rows that were merged, and the line that each went `into`
+
+    @property
+    def reading(self) -> DataSettings:
+        return from_json(self.report.reading)
 
     def about(self) -> dict[str, Any]:
         """What a bundle keeps of its log."""
-        return {"concept_names": self.concept_names}
+        return {"concept_names": self.concept_names, "reading": self.report.reading}
 
 
-def combined(tables: list[Staged], settings: DataSettings) -> Log:
-    """Empties `tables`, so that their memory is free by the time that the rows are sorted."""
-    if not tables:
-        raise LfektError("no log was given")
-    parts = [table.part for table in tables]
-    aside = [table.set_aside.with_columns(part=pl.lit(at, pl.UInt32)) for at, table in enumerate(tables)]
-    rows = _gathered(tables)
-    rows_in = len(rows) + pl.concat(aside).select(pl.len()).collect().item()
+def combined(
+    tables: list[Staged],
+    given: DataSettings,
+    saved: DataSettings,
+    *,
+    alike: bool,
+    strict: bool = False,
+    arrivals: Sequence[int] | None = None,
+) -> Log:
+    """Empties `tables`, so that their memory is free by the time that the rows are sorted.
 
-    def sound(rows: pl.DataFrame) -> pl.DataFrame:
+    If `alike`, they must be laid out as `saved` has it. `arrivals` ranks them, if not as they are listed.
+    """
+    parts = [part for table in tables for part in table.parts]
+    reading = agreement.one_reading(parts, given, saved, alike)
+    rows, unreadable = _gathered(tables, parts, arrivals or range(len(tables)))
+    part_of_rows, aside = pl.concat([rows["part"], unreadable["part"]]), [unreadable]
+
+    def sound(rows: pl.DataFrame, reason: pl.Expr | None = None) -> pl.DataFrame:
+        rows = (
+            rows
+            if reason is None
+            else rows.with_columns(reason=pl.coalesce("reason", reason.cast(pl.Categorical)))
+        )
         if not rows["reason"].count():
             return rows
-        aside.append(
-            rows.drop_nulls("reason").select("part", "line", pl.col("reason").cast(pl.String)).lazy()
-        )
+        aside.append(rows.drop_nulls("reason").select("part", "line", pl.col("reason").cast(pl.String)))
         return rows.filter(pl.col("reason").is_null())
 
-    rows = sound(merging.merge(rows))
-    rows = sound(timeline.ordered(rows))
-    rows = merging.merge_numbered_concepts(rows)
-    has_stamps = any(part.time_is == "timestamp" for part in parts)
-    stamps_are_ends = timeline.stamps_mark_ends(rows) if has_stamps else False
-    rows = timeline.without_retries(timeline.with_starts(rows, bool(stamps_are_ends)))
-    rows, returns = timeline.without_returns(rows)
-    if settings.drop_untagged:
-        rows = sound(rows.with_columns(reason=pl.when(pl.col("concepts") == "").then(pl.lit(UNTAGGED))))
-    rows = rows.select("student", "exercise", "concepts", "correct", "start", "answer_time", "hints")
+    exercises, students, names = (sidetables.one_row_each(kind, reading) for kind in SIDE_FILES)
+    has_concepts = any("concepts" in part.columns for part in parts) or bool(
+        exercises["concepts"].str.len_bytes().sum()
+    )
+    rows = sound(sidetables.applied(rows, exercises))
+    open_ = agreement.ask(rows, parts, under(given, saved), reading)
+    rows, newest_first = timeline.with_directions(
+        timeline.without_false_keys(rows, open_), reading.newest_first
+    )
+    reading, waiting = replace(reading, newest_first=newest_first), rows.filter(pl.col("correct").is_null())
+    rows, merger = sound(rows, pl.when(pl.col("correct").is_null()).then(pl.lit(NO_OUTCOME))), Merger()
+    unmerged = len(rows)
+    rows = merger.concept_rows(sound(timeline.ordered(merger.by_content(merger.by_id(rows)), reading)))
+    quizzes = [part.name for part in parts if part.format in ("moodle", "questions")]
+    if len(quizzes) > 1 and reading.quiz_per_file is None and len(rows) == unmerged:
+        doubts.about_quizzes(quizzes)
+    if reading.merge_repeats is not None:
+        rows = merger.repeats(rows, reading.merge_repeats)
+    rows, returns = timeline.without_returns(timeline.without_retries(rows))
+    if reading.drop_untagged:
+        rows = sound(rows, pl.when(pl.col("concepts") == "").then(pl.lit(UNTAGGED)))
+    candidates = _candidates(rows, waiting, reading)
+    rows = timeline.with_starts(rows).select(
+        "student", "exercise", "concepts", "correct", "start", "answer_time", "hints", "end", "line"
+    )
 
-    files = pl.Series("file", [part.name for part in parts])
-    set_aside = pl.concat(aside, how="diagonal").sort("part", "line").collect()
-    set_aside = set_aside.select(files.gather(set_aside["part"]), "line", "reason", "text")
+    files = [part.name for part in parts]
+    set_aside = pl.concat(aside, how="diagonal").sort("part", "line")
+    staging.stop_if_broken(
+        set_aside.filter(pl.col("reason").is_in([timeline.UNPLACED, sidetables.NO_KEY])),
+        part_of_rows,
+        files,
+        reading,
+        strict,
+    )
     reasons = dict(
         set_aside["reason"].value_counts().sort("count", "reason", descending=[True, False]).rows()
     )
-    if rows.is_empty():
+    if rows.is_empty() and not strict:
         raise LfektError(f"{files[0]}: no answer is left; set aside: {', '.join(reasons)}")
-    lost = pl.col("reason").is_in([timeline.UNPLACED, merging.CONFLICT])
-    stop_if_broken(set_aside.filter(lost), rows_in, settings)
+    notes = sum((Counter(part.notes) for part in parts), Counter[str]())
+    notes += Counter({"a later return to the step, kept out of its time and hints": returns})
     report = Report(
         format=", ".join(dict.fromkeys(part.format for part in parts)),
-        files=files.to_list(),
-        rows_in=rows_in,
-        merged=rows_in - len(set_aside) - len(rows),
+        files=files,
+        rows_in=len(part_of_rows),
+        merged=len(part_of_rows) - len(set_aside) - len(rows),
         set_aside=len(set_aside),
         kept=len(rows),
         reasons=reasons,
-        columns={role: name for part in parts for role, name in part.columns.items()},
-        found={"concepts": any("concepts" in part.columns for part in parts)}
+        columns={role: name for role, name in reading.columns.items() if name},
+        found={"concepts": has_concepts}
         | {name: rows[name].count() > 0 for name in ("start", "answer_time", "hints")},
-        start_is_certain=stamps_are_ends is not None,
-        notes=_notes(parts, returns, stamps_are_ends),
-        statistics=_statistics(rows),
-        share_correct=rows.select(pl.col("correct").mean()).item(),
+        start_is_certain=clock_of(reading) != "end",
+        notes=[f"{note} ({count:,} rows)" for note, count in notes.items()],
+        statistics=statistics(rows),
+        share_correct=rows.select(pl.col("correct").mean()).item() or 0.0,
+        reading=to_json(reading),
+        same_answer=_same_answer(reading),
     )
+    set_aside = set_aside.select(pl.Series("file", files).gather(set_aside["part"]), "line", "reason", "text")
     concept_names = {concept: name for part in parts for concept, name in part.concept_names.items()}
-    return Log(_table(rows), set_aside, dict(sorted(concept_names.items())), report)
-
-
-def _gathered(tables: list[Staged]) -> pl.DataFrame:
-    """The readable rows of all files, each with what its file says of it."""
-    frames = [pl.LazyFrame(schema=staging.SCHEMA)]
-    while tables:
-        table = tables.pop(0)
-        layout = FORMATS[table.part.format]
-        about: dict[str, pl.Expr | bool] = {
-            "part": pl.lit(len(frames) - 1, pl.UInt32),
-            "named": layout.order_names_answer,
-            "time_first": layout.time_first or "order" not in table.part.columns,
-            "time_is": pl.lit(table.part.time_is, _TIMES),
-            "anonymous": layout.name == lines.ANONYMOUS,
-        }
-        frames.append(table.rows.with_columns(**about))
-    everything = pl.concat(frames, how="diagonal").with_row_index("position")
-    everything = everything.with_columns(
-        id=pl.when(pl.col("id").is_not_null()).then(pl.col("id").hash()), reason=pl.lit(None, pl.Categorical)
+    concept_names = dict(sorted((concept_names | dict(names.drop_nulls().rows())).items()))
+    exercises = exercises.with_columns(members(exercises["concepts"]))
+    merged = pl.concat([rows.select("line", into="line").clear(), *merger.absorbed])
+    return Log(
+        _table(rows), set_aside, concept_names, report, exercises, students, candidates, rows["line"], merged
     )
-    rows = everything.collect()
+
+
+def _gathered(
+    tables: list[Staged], parts: Sequence[Part], arrivals: Sequence[int]
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The readable rows of all tables, each with what its table says of it; and the others."""
+    sizes = [len(table.parts) for table in tables]
+    firsts = pl.Series(np.cumsum([0, *sizes[:-1]]), dtype=pl.UInt32)
+
+    def joined(frames: list[pl.DataFrame], schema: Any) -> pl.DataFrame:
+        offsets = firsts.gather(np.arange(len(frames)).repeat(list(map(len, frames))))
+        return pl.concat([pl.DataFrame(schema=schema), *frames], how="diagonal", rechunk=True).with_columns(
+            pl.col("part") + offsets
+        )
+
+    unreadable = joined([table.set_aside for table in tables], tables[0].set_aside.schema)
+    rows = joined([table.rows for table in tables], staging.SCHEMA)
+    tables.clear()
+    layouts = [FORMATS[part.format] for part in parts]
+    about = pl.DataFrame(
+        {
+            "arrival": pl.Series(np.repeat(arrivals, sizes), dtype=pl.UInt32),
+            "named": [layout.order_names_answer for layout in layouts],
+            "exact": [
+                layout.time_first for layout in layouts
+            ],  # the format's own keys tell its answers apart
+            "steps": [layout.name == STEPS for layout in layouts],
+            "time_first": [
+                layout.time_first or "order" not in part.columns
+                for layout, part in zip(layouts, parts, strict=True)
+            ],
+            "time_is": pl.Series([part.time_is for part in parts], dtype=_TIMES),
+            "anonymous": [layout.name == lines.ANONYMOUS for layout in layouts],
+        }
+    )
+    rows = (
+        rows.hstack(about[rows["part"]])
+        .with_row_index("position")
+        .with_columns(reason=pl.lit(None, pl.Categorical))
+    )
     if rows["anonymous"].any():
         number = pl.col("position").min().over("student").rank("dense").cast(pl.String).cast(pl.Categorical)
         rows = rows.with_columns(student=pl.when("anonymous").then(number).otherwise("student"))
     # With the ids in order, a sort by their codes is a sort by their text.
     students = pl.Enum(rows["student"].unique().cast(pl.String).sort())
-    return rows.drop("anonymous").cast({"student": students})
+    return rows.drop("anonymous").cast({"student": students}), unreadable
 
 
-def _members(concepts: pl.Series) -> pl.Series:
-    return concepts.cast(pl.String).str.split(JOINER).list.filter(pl.element() != "")
-
-
-def _statistics(rows: pl.DataFrame) -> dict[str, int]:
-    """The paper's Table 2 (times in seconds, intervals in minutes). Stops a log that is past a limit."""
-    tags = _members(rows["concepts"].unique())
-    concepts = tags.explode().drop_nulls().n_unique()
-    longest = rows["student"].value_counts(sort=True)["count"][0]
-    for count, limit, what in (
-        (concepts, MAX_CONCEPTS, "the log has {:,} concepts"),
-        (tags.list.len().sort()[-1], MAX_CONCEPTS_OF_ANSWER, "an answer has {:,} concepts"),
-        (longest, MAX_HISTORY, "a student has {:,} answers"),
-    ):
-        if count > limit:
-            raise LfektError(f"{what.format(count)}, and the limit is {limit:,}")
-    same = pl.col("student") == pl.col("student").shift()
-    gap = pl.col("start").diff().dt.total_seconds() - pl.col("answer_time").shift().fill_null(0)
-    distinct = rows.select(
-        answer_times=pl.col("answer_time").round().drop_nulls().n_unique(),
-        intervals=pl.when(same).then(gap.clip(0) // 60).drop_nulls().n_unique(),
-        hint_counts=pl.col("hints").drop_nulls().n_unique(),
-    ).row(0, named=True)
-    practice = rows.lazy().filter(pl.col("concepts") != "").group_by("student", "concepts").len()
-    repeats = practice.select(pl.col("len").max().fill_null(0)).collect().item()
-    counts = {"students": rows["student"].n_unique(), "exercises": rows["exercise"].n_unique()}
-    return counts | {"concepts": concepts} | distinct | {"repeat_counts": repeats}
-
-
-def _notes(parts: list[Part], returns: int, stamps_are_ends: bool | None) -> list[str]:
-    counts = sum((Counter(part.notes) for part in parts), Counter[str]())
-    if returns:
-        counts["a later return to the step, kept out of its time and hints"] = returns
-    notes = [f"{note} ({count:,} rows)" for note, count in counts.items()]
-    stamp = next((part.columns["timestamp"] for part in parts if part.time_is == "timestamp"), None)
-    if stamps_are_ends:
-        notes.append(f"{stamp} marks the end of each answer, by its gaps, so the answer time is taken off it")
-    elif stamps_are_ends is None:
-        notes.append(
-            f"{stamp} is taken as each answer's start; if it is the end, --set data.columns.end={stamp}"
+def _candidates(answers: pl.DataFrame, waiting: pl.DataFrame, reading: DataSettings) -> pl.DataFrame:
+    """Each in its place among its student's ordered answers or, if it has none, after them."""
+    rows = waiting.with_columns(order=pl.lit(0, pl.Int64))
+    if len(waiting):
+        own = answers.filter(pl.col("student").is_in(waiting["student"].implode())).with_columns(
+            pl.col("position").abs()
         )
-    return notes
+        rows = timeline.ordered(
+            pl.concat([own, waiting], how="diagonal_relaxed"), replace(reading, shuffle_ties=None)
+        )
+        answered = pl.col("correct").is_not_null().cast(pl.Int64)
+        order = pl.when(pl.col("reason").is_null()).then(answered.cum_sum()).otherwise(answered.sum())
+        rows = rows.with_columns(order=order.over("student")).filter(pl.col("correct").is_null())
+    start = pl.when(pl.col("time_is") == "start").then("time").otherwise("start")
+    return rows.select(
+        pl.col("student").cast(pl.String),
+        "order",
+        pl.col("exercise").cast(pl.String),
+        members(rows["concepts"]),
+        start.alias("start"),
+        "line",
+    )
+
+
+def _same_answer(reading: DataSettings) -> list[str]:
+    columns, layout = reading.columns, FORMATS[reading.format or "own"]
+    if layout.name in (STEPS, TRANSACTIONS):
+        return ["a step", "a view of its problem"]
+    if (
+        name := columns.get("id")
+        or columns.get("row")
+        or (layout.order_names_answer and columns.get("order"))
+    ):
+        return [name, "the exercise"]
+    place = [columns[role] for role in ("order", *CLOCKS) if columns.get(role)][:2]
+    return ["the exercise", "the outcome", *(place or ["their place in the file"])]
 
 
 def _table(rows: pl.DataFrame) -> pl.DataFrame:
@@ -175,9 +236,10 @@ def _table(rows: pl.DataFrame) -> pl.DataFrame:
         pl.col("student").cast(pl.String),
         (at - pl.when(opens).then(at).forward_fill()).alias("order"),
         pl.col("exercise").cast(pl.String),
-        _members(tags).gather(codes),
+        members(tags).gather(codes),
         "correct",
         "start",
         "answer_time",
         "hints",
+        *["end"] * bool(rows["end"].count()),
     )

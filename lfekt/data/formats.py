@@ -1,74 +1,88 @@
 """The layouts that we read. Each is an allow-list of columns: logs also hold columns made from the future."""
 
-import difflib
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
 
 from lfekt.errors import LfektError
-from lfekt.settings import DataSettings
 
-REQUIRED = ("student", "exercise", "correct")
 STEPS, TRANSACTIONS = "datashop-steps", "datashop-transactions"
-TIMES = ("start", "end", "timestamp")  # a `timestamp` may be either of the others
+FILE_NAME = "file name"  # a column that every table is taken to have
+# The roles that hold a clock. A `timestamp` may be a start or an end; `answered` ends a first attempt.
+CLOCKS = ("answered", "start", "end", "timestamp")
 
 
 @dataclass(frozen=True)
 class Format:
     name: str
     # For each role, the names that its column goes by, best first.
-    columns: Mapping[str, str] = field(default_factory=dict)
+    columns: Mapping[str, str]
     signature: tuple[str, ...] = ()  # a header that has one name from each of these is of this format
-    separator: str = "|"  # between the concepts of one answer
+    general: bool = False  # the names are usual ones, so two before a semicolon may both be there
+    separator: str | None = None  # between the concepts of one answer
     nulls: tuple[str, ...] = ()
-    numbered: bool = False  # ids are numbers: `1.0` is 1, and `2_37` is two concepts
-    order_names_answer: bool = False  # rows with one order are one answer, whatever else they say
+    numbered: bool = False  # concepts are numbers, and `2_37` is two of them
+    order_names_answer: bool = False  # rows with one order and problem are one answer
     time_first: bool = False  # the order column only breaks ties in time
     multiline: bool = False  # fields run over lines, and a backslash escapes a quote
+    time_format: str | None = None
+    answers: str | None = None  # a pattern for the `kind` of the rows that are answers
+    questions: str | None = None  # a pattern for the columns that each hold a question; see `reshaping`
+    coalesced: bool = False  # a role's value is in whichever of its columns a row fills
+    sequences: bool = False  # a cell holds a list, with a value for each answer
+    beside: Mapping[str, str] = field(default_factory=dict)  # setting -> the side table that comes with it
 
 
-_USUAL = {
-    "student": "student student_id user_id user learner_id learner anon_student_id uid username "
-    "pupil_id pupil student_name",
-    "exercise": "exercise exercise_id item_id item problem_id problem question_id question problem_name qid "
-    "task_id task content_id",
-    "correct": "correct is_correct correctness answered_correctly outcome result success score label",
-    "concepts": "concepts concept concept_id concept_ids skill_id skill_ids skill skills kc kcs kc_id "
-    "knowledge_component skill_name concept_name tags tag topic_id topic topics",
-    "concept_name": "concept_name skill_name",
-    "order": "order order_id sequence_number seq",
-    "row": "interaction_id log_id event_id",
-    "start": "start start_time started_at started start_timestamp start_date shown_at presented_at",
+USUAL = {
+    "student": "student_id student user_id learner_id anon_student_id pupil_id uid user learner pupil; "
+    "username student_name email email_address",
+    "exercise": "exercise exercise_id item_id item problem_id problem question_id question qid task_id task "
+    "content_id; problem_name",
+    "correct": "correct is_correct correctness answered_correctly; outcome result success score label points",
+    "max_score": "max_score max_points points_possible out_of",
+    "concepts": "concepts concept concept_id concept_ids skill_id skill_ids skill skills kc_id kc kcs "
+    "knowledge_component tags tag topic_id topic topics; skill_name concept_name",
+    "concept_name": "concept_name; skill_name",
+    "order": "order; order_id sequence_number seq",
+    "row": "interaction_id log_id event_id",  # an answer's id that also orders rows, where nothing else does
+    "id": "answer_id response_id; id",
+    "start": "start start_time started_at started start_timestamp shown_at presented_at; start_date",
     "end": "end end_time ended_at end_timestamp finished_at submitted_at submit_time answered_at "
-    "completed_at",
-    "timestamp": "timestamp datetime time_stamp created_at event_time ts date time",
+    "completed_at date_answered",
+    "timestamp": "timestamp datetime time_stamp created_at event_time ts; date; time",
     "clock": "time",
-    "answer_time": "answer_time response_time duration time_taken time_spent elapsed_time answer_time_s "
+    "answer_time": "answer_time; response_time duration time_taken time_spent elapsed_time answer_time_s "
     "answer_time_sec response_time_s response_time_sec duration_s duration_sec duration_seconds seconds",
     "answer_ms": "answer_time_ms response_time_ms duration_ms time_taken_ms time_spent_ms elapsed_ms "
     "elapsed_time_ms ms_first_response",
-    "hints": "hints hint_count hints_used num_hints n_hints",
+    "hints": "hints; hint_count hints_used num_hints n_hints",
+    "response": "response user_answer chosen answer",  # marked by the key in `data.exercises`
 }
 _DATASHOP = {
     "student": "anon_student_id",
     "exercise": "problem_name",
+    "problem": "problem_name",  # the format's own exercise, whichever column the user takes for ours
     "step": "step_name",
     "view": "problem_view",
-    "concepts": "",  # see _concept_model
-    "order": "row",
+    "concepts": "",  # a concept model: see `recognition`
 }
+_ASSIST = {"exercise": "problem_id", "problem": "problem_id", "correct": "correct"}
+# What a table with a column for each question is turned into.
+_QUESTIONS = {"exercise": "question", "correct": "points", "max_score": "max_points"}
 
-_TABLES = (
+TABLES = (
     Format(
         TRANSACTIONS,
         _DATASHOP
-        | {"correct": "outcome", "id": "transaction_id", "attempt": "attempt_at_step"}
+        | {"correct": "outcome", "id": "transaction_id", "attempt": "attempt_at_step", "order": "row"}
         | {"end": "time", "zone": "time_zone", "answer_time": "duration_sec"},
         signature=("anon_student_id", "step_name", "outcome"),
         separator="~~",
         nulls=(".",),
         time_first=True,
     ),
+    # Not `Row`: it follows the first correct attempt, so a step that was failed comes later in it.
     Format(
         STEPS,
         _DATASHOP
@@ -82,15 +96,12 @@ _TABLES = (
     ),
     Format(
         "assist2017",
-        {
-            "student": "student_id itest_id",
-            "exercise": "problem_id",
-            "correct": "correct",
-            "concepts": "skill",
-        }
-        | {"order": "action_num action_id", "start": "start_time", "answer_time": "time_taken"}
+        _ASSIST
+        | {"student": "student_id itest_id", "concepts": "skill", "order": "action_num action_id"}
+        | {"start": "start_time", "answer_time": "time_taken"}
         | {"hints": "hint_count hint"},  # so far in this problem; `hintTotal` is the future
         signature=("student_id itest_id", "problem_id", "action_num action_id itest_id ave_know hint_total"),
+        separator="",
         nulls=("noskill", "NOSKILL"),
         numbered=True,
         order_names_answer=True,
@@ -98,9 +109,9 @@ _TABLES = (
     ),
     Format(
         "assist2012",
-        {"student": "user_id", "exercise": "problem_id", "correct": "correct", "order": "problem_log_id"}
-        | {"concepts": "skill_id skill", "concept_name": "skill", "start": "start_time"}
-        | {"answer_ms": "ms_first_response", "hints": "hint_count"},
+        _ASSIST
+        | {"student": "user_id", "order": "problem_log_id", "start": "start_time", "hints": "hint_count"}
+        | {"concepts": "skill_id skill", "concept_name": "skill", "answer_ms": "ms_first_response"},
         signature=("problem_log_id", "user_id"),
         numbered=True,
         order_names_answer=True,
@@ -109,38 +120,131 @@ _TABLES = (
     ),
     Format(
         "assist2009",
-        _USUAL | {"order": "order_id"},
+        USUAL | {"order": "order_id", "problem": "problem_id", "id": ""},
         signature=("order_id", "user_id", "problem_id"),
+        general=True,
         numbered=True,
         order_names_answer=True,
     ),
-    Format("own", _USUAL),
+    Format(
+        "riiid",
+        {"student": "user_id", "exercise": "content_id", "correct": "answered_correctly", "row": "row_id"}
+        | {"end": "timestamp", "kind": "content_type_id", "concepts": "tags"},
+        signature=("user_id", "content_id", "content_type_id", "answered_correctly"),
+        separator=" ",
+        time_format="milliseconds",  # since the student's first answer
+        answers=r"(?i)^(0|0\.0|false)$",  # the others are lectures
+        beside={"exercises": "questions.csv"},
+    ),
+    Format(
+        "ednet",
+        {"student": "user_id file_name", "exercise": "question_id", "response": "user_answer"}
+        | {"correct": "correct", "end": "timestamp", "answer_ms": "elapsed_time", "concepts": "tags"},
+        signature=("solving_id", "question_id", "user_answer"),
+        separator=";",
+        nulls=("-1",),
+        beside={"exercises": "questions.csv"},
+    ),
+    Format(
+        "eedi",
+        {"student": "user_id", "exercise": "question_id", "correct": "is_correct", "id": "answer_id"}
+        | {"end": "date_answered", "concepts": "subject_id"},
+        signature=("question_id", "user_id", "answer_id", "is_correct", "answer_value"),
+        beside={"exercises": "question_metadata*.csv", "concept_names": "subject_metadata.csv"},
+    ),
+    Format(
+        "junyi",
+        {"student": "user_id", "exercise": "exercise", "correct": "correct", "end": "time_done"}
+        | {"answer_time": "time_taken", "hints": "count_hints"},
+        signature=("user_id", "exercise", "time_done"),
+    ),
+    Format(
+        "pykt-sequences",
+        {"student": "uid", "exercise": "questions concepts", "concepts": "concepts", "correct": "responses"}
+        | {"order": "answer_number", "timestamp": "timestamps", "answer_ms": "usetimes"},
+        signature=("uid", "responses"),
+        numbered=True,
+        order_names_answer=True,
+        sequences=True,
+    ),
+    Format(
+        "xapi",
+        {"student": "actor.account.name actor.mbox actor.mbox_sha1sum actor.openid", "exercise": "object.id"}
+        | {"correct": "result.success result.score.scaled", "kind": "verb.id", "id": "id"}
+        | {"timestamp": "timestamp", "answer_time": "result.duration"},
+        signature=("verb.id", "object.id"),
+        coalesced=True,
+        answers=r"(?i)answered$",  # others, such as `completed`, sum up answers
+    ),
+    Format(
+        "moodle",
+        _QUESTIONS
+        | {
+            "student": "email_address username id_number",
+            "start": "started_on started",
+            "kind": "state status",
+        },
+        signature=("surname last_name", "first_name", "started_on started", "completed"),
+        answers=r"(?i)^finished$",
+        questions=r"(?P<question>Q\. ?\d+) ?/ ?(?P<max>[\d.,]+)",
+    ),
+    Format(
+        "canvas",
+        _QUESTIONS | {"student": "id", "end": "submitted"},
+        signature=("id", "submitted", "n_correct"),
+        questions=r"(?s)(?P<question>\d+): .*",  # the next column has the points, under their most
+    ),
+    Format(
+        "assist2015",
+        {"student": "user_id", "exercise": "sequence_id", "correct": "correct", "order": "log_id"},
+        signature=("user_id", "log_id", "sequence_id"),
+        order_names_answer=True,
+    ),
 )
-LINE_FORMATS = {3: "3-line", 4: "4-line", 6: "6-line"}
-FORMATS = {layout.name: layout for layout in _TABLES} | {
-    name: Format(name, _USUAL, numbered=True) for name in LINE_FORMATS.values()
+OWN = Format("own", USUAL, general=True)
+QUESTIONS = Format(
+    "questions",
+    {role: names for role, names in USUAL.items() if role in ("student", *CLOCKS, "clock")} | _QUESTIONS,
+    general=True,
+    questions=r"(?i)(?P<question>(?:q|question|item|ex|exercise|problem|task)[\W_]*\d+\w?)"
+    r"(?: ?[/(] ?(?P<max>[\d.,]+)(?: ?(?:pts?|points?)\))?)?",
+)
+LINE_FORMATS = ("3-line", "4-line", "4-line-exercises-first", "4-line-concepts-first", "6-line")
+FORMATS = {layout.name: layout for layout in (*TABLES, OWN, QUESTIONS)} | {
+    name: Format(name, USUAL, numbered=True) for name in LINE_FORMATS
 }
 ALIASES = {"statics2011": STEPS, "kddcup2010": STEPS, "csv": "own"}
 ALIASES |= {"dkt": "3-line", "akt": "4-line", "pykt": "6-line"}
-ROLES = tuple(dict.fromkeys(role for layout in _TABLES for role in layout.columns))
+ROLES = tuple(dict.fromkeys(role for layout in FORMATS.values() for role in layout.columns))
+
+# Files that come with public logs, and are passed over unless they are logs themselves.
+COMPANIONS = re.compile(
+    r"(?i)(questions|lectures|\w+_metadata\w*|junyi_exercise_table|relationship_\w+)\.csv"
+)
+# The tables that are no logs, by the setting that names each. The first role is the key.
+SIDE_TABLES = {
+    "exercises": {
+        "exercise": f"{USUAL['exercise']} id",
+        "concepts": f"{USUAL['concepts']} subject_id",
+        "text": "text question_text title prompt",
+        "key": "key answer_key correct_answer answer",
+    },
+    "students": {
+        "student": f"{USUAL['student']} id",
+        "name": "name full_name student_name display_name",
+        "class": "class class_id class_name section group",
+    },
+    "concept_names": {
+        "concept": "concept concept_id skill_id subject_id id",
+        "name": "name concept_name skill_name",
+    },
+    "split": {"student": "student student_id user_id", "part": "part"},
+}
+
+SIDE_FILES = ("exercises", "students", "concept_names")  # those that are settings under `data`
 
 
-@dataclass(frozen=True)
-class Reading:
-    """How one file is read: its format, and where in its header each role is."""
-
-    format: Format
-    header: Sequence[str]
-    places: Mapping[str, tuple[int, ...]]  # only DataShop's concepts take several columns
-
-    @property
-    def wanted(self) -> list[int]:
-        return sorted({place for places in self.places.values() for place in places})
-
-    def column(self, role: str) -> str:
-        return self.header[self.places[role][0]].strip()
-
-
+@lru_cache(10_000)
 def plain(name: str) -> str:
     """A column's name without its letter case, spaces and punctuation."""
     return re.sub(r"[\W_]+", "", name.casefold())
@@ -152,89 +256,10 @@ def named(name: str) -> Format:
     return found
 
 
-def familiar(cells: Sequence[str], settings: DataSettings) -> int:
-    """How many cells name a column that we know: what tells a header from a title above it."""
-    return len({plain(cell) for cell in cells} & (_KNOWN | set(map(plain, settings.columns.values()))) - {""})
-
-
-def recognise(header: Sequence[str], settings: DataSettings) -> Reading:
-    names = [plain(name) for name in header]
-    if settings.format:
-        layout = named(settings.format)
-    else:
-        layout = next(each for each in _TABLES if all(_find(names, part) for part in each.signature))
-    if settings.concept_separator:
-        layout = replace(layout, separator=settings.concept_separator)
-    chosen = {role: _mapped(header, role, name) for role, name in settings.columns.items()}
-    taken = {place for places in chosen.values() for place in places}
-    free = ["" if place in taken else name for place, name in enumerate(names)]
-    places = {role: _find(free, known) for role, known in layout.columns.items()}
-    places["exercise"] = places["exercise"] or _find(names, layout.columns["exercise"])  # as its own concept
-    if layout.name in (STEPS, TRANSACTIONS):
-        places["concepts"] = _concept_model(header)
-    if "exercise" in chosen:  # then that column is the whole of it
-        places["step"] = ()
-    for rivals in (("answer_time", "answer_ms"), ("start", "timestamp"), ("end", "timestamp")):
-        if chosen.keys() & rivals:
-            places |= dict.fromkeys(rivals, ())
-    places = _needed({role: found for role, found in (places | chosen).items() if found}, names)
-    if missing := [role for role in REQUIRED if role not in places]:
-        raise LfektError(
-            f"no column for {', '.join(missing)} among {_listed(header)}; "
-            f"name it with --set data.columns.{missing[0]}=COLUMN"
-        )
-    for role, found in places.items():
-        if role == "concepts":
-            continue
-        if header.count(header[found[0]]) > 1:
-            raise LfektError(f"more than one column is named {header[found[0]]!r}; rename all but one")
-        places[role] = found[:1]  # ASSISTments 2012 has both problem_log_id and problemlogid
-    return Reading(layout, header, places)
-
-
-def _needed(places: dict[str, tuple[int, ...]], names: Sequence[str]) -> dict[str, tuple[int, ...]]:
-    """Without the roles that a better column makes needless."""
-    day = next((places[role] for role in TIMES if role in places), None)
-    needless = {
-        "timestamp": "start" in places or "end" in places,
-        "clock": day is None or not names[day[0]].endswith("date"),
-        "answer_ms": "answer_time" in places,
-        "row": "order" in places,
-        "concept_name": places.get("concept_name") == places.get("concepts"),
-    }
-    return {role: found for role, found in places.items() if not needless.get(role)}
-
-
-def _find(names: Sequence[str], known: str) -> tuple[int, ...]:
-    best = next((name for name in map(plain, known.split()) if name in names), None)
-    return tuple(place for place, name in enumerate(names) if name == best)
-
-
-def _mapped(header: Sequence[str], role: str, name: str) -> tuple[int, ...]:
-    if role not in ROLES:
-        nearest = difflib.get_close_matches(role, ROLES, n=1, cutoff=0)[0]
-        raise LfektError(f"unknown setting data.columns.{role}; did you mean data.columns.{nearest}?")
-    if not name:
-        return ()
-    found = tuple(place for place, column in enumerate(header) if column == name)
-    found = found or tuple(place for place, column in enumerate(header) if plain(column) == plain(name))
-    if not found:
-        raise LfektError(f"data.columns.{role} is {name!r}, which is not among {_listed(header)}")
-    return found
-
-
-def _concept_model(header: Sequence[str]) -> tuple[int, ...]:
-    """The columns of the default concept model, or else the first that DataShop did not make up itself."""
-    # pandas and Polars rename a repeated column, after the bracket.
-    matches = [re.match(r"\s*kc[\s_]*[(（](.*)[)）]", name, re.IGNORECASE) for name in header]
-    models = [plain(match[1]) if match else "" for match in matches]
-    rank = {"default": 0, "uniquestep": 2, "singlekc": 3}
-    best = min(filter(None, models), key=lambda model: rank.get(model, 1), default=None)
-    return tuple(place for place, model in enumerate(models) if model == best)
-
-
-def _listed(header: Sequence[str]) -> str:
-    return "the columns " + ", ".join(repr(name[:40]) for name in header[:100])
-
-
-_KNOWN = {plain(name) for layout in _TABLES for known in layout.columns.values() for name in known.split()}
+# What tells a header from a title above it.
+KNOWN_NAMES = {
+    plain(name)
+    for columns in (*(layout.columns for layout in FORMATS.values()), *SIDE_TABLES.values())
+    for names in columns.values()
+    for name in names.split()
+}

@@ -1,13 +1,12 @@
 """Raw logs to the interaction table.
 
-Each file is staged on its own: parsed, with the log's own order keys and answer ids. Staged files are
-then combined: rows are merged into answers, and answers ordered into histories.
+Each table is staged: parsed, with the log's own order keys and answer ids. Staged tables are then combined:
+rows are merged into answers, and answers ordered into histories.
 """
 
 import json
-import os
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,55 +14,81 @@ import polars as pl
 
 from lfekt.data import sources, staging
 from lfekt.data.combining import Log, combined
-from lfekt.data.parsing import parse
-from lfekt.data.raw import from_frame
+from lfekt.data.formats import SIDE_FILES
+from lfekt.data.raw import Raw, from_frame
+from lfekt.data.reader import Reader
+from lfekt.data.reading import UNSET
 from lfekt.data.report import Report
-from lfekt.data.staging import Staged
 from lfekt.data.writing import write_table
 from lfekt.errors import LfektError
 from lfekt.files import atomic_write
 from lfekt.settings import DataSettings
 
-VERSION = 1
+VERSION = 2
 METADATA_KEY = "lfekt.log"
-DEFAULTS = DataSettings()
 
 
-def read_log(source: Any, settings: DataSettings = DEFAULTS) -> Log:
-    """Read a file, a folder, a list of either, or a Polars or pandas frame."""
-    if hasattr(source, "collect_schema") or hasattr(source, "iloc"):
+def read_log(
+    source: Any, settings: DataSettings = UNSET, saved: DataSettings = UNSET, *, strict: bool = False
+) -> Log:
+    """Read a file, a folder, a database's URL, a list of those, or a Polars or pandas frame.
+
+    What `settings` leaves open is read as the reading `saved` has it, where the log has its columns.
+    """
+    reader = Reader(settings := absolute(settings), saved, strict)
+    if isinstance(source, Raw):
+        tables = reader.tables([("", source)])
+    elif hasattr(source, "collect_schema") or hasattr(source, "iloc"):
         with sources.blaming("the frame"):
-            tables = [parse(from_frame("frame", source, settings), settings)]
+            frame = from_frame("the frame", source)
+        tables = reader.tables([("", frame)])
     else:
-        tables = [table for path in sources.log_files(_listed(source)) for table in _staged(path, settings)]
-    return combined(tables, settings)
+        tables = reader.files(sources.log_files(source))
+    if not tables:
+        raise [*reader.passed_over, LfektError("no log was given")][0]
+    return combined(tables, settings, saved, alike=False, strict=strict)
 
 
-def ingest(logs: str | Path | Sequence[str | Path], out: Path, settings: DataSettings = DEFAULTS) -> Report:
+def absolute(settings: DataSettings) -> DataSettings:
+    """With the side tables named so that a saved reading finds them from any folder."""
+    named = {name: Path(path).expanduser() for name in SIDE_FILES if (path := getattr(settings, name))}
+    paths: dict[str, Any] = {name: str(path.resolve()) for name, path in named.items()}
+    return replace(settings, **paths)
+
+
+def ingest(logs: Any, out: Path, settings: DataSettings = UNSET) -> Report:
     """Write the interaction table to `out`, and any rows that were set aside to `set_aside_path(out)`."""
-    files = sources.log_files(_listed(logs))
-    if out.exists() and any(out.samefile(path) for path in files):
+    files = sources.log_files(logs)
+    own = [*files, *(getattr(settings, name) for name in SIDE_FILES)]
+    if out.exists() and any(path and Path(path).exists() and out.samefile(path) for path in own):
         raise LfektError(f"{out} is one of the logs; write the table somewhere else")
     if out.is_dir():
         raise LfektError(f"{out} is a folder; name a file for the table")
     return _write(read_log(files, settings), out)
 
 
-def stage(path: Path, out: Path, settings: DataSettings = DEFAULTS) -> int:
-    """Parse one file for `combine`, and count its readable rows. A broken file raises LfektError."""
-    tables = _staged(sources.log_files([path])[0], settings)
+def stage(path: Path, out: Path, reader: Reader) -> None:
+    """Parse one file for `combine`. A broken file raises LfektError."""
+    tables = reader.files([path])
     with atomic_write(out) as draft:
         staging.write(tables, draft)
-    return sum(table.rows.select(pl.len()).collect().item() for table in tables)
 
 
-def combine(staged: Iterable[Path], out: Path, settings: DataSettings = DEFAULTS) -> Report:
+def combine(
+    staged: Sequence[Path],
+    out: Path,
+    settings: DataSettings = UNSET,
+    saved: DataSettings = UNSET,
+    arrivals: Sequence[int] | None = None,
+) -> Report:
     """Write what `ingest` would for the staged files. Give them oldest first: ties keep that order."""
     tables = []
     for path in staged:
         with sources.blaming(path.name):
-            tables += staging.load(path)
-    return _write(combined(tables, settings), out)
+            tables.append(staging.load(path))
+    if not any(table.parts for table in tables):
+        raise LfektError("it holds no log")
+    return _write(combined(tables, absolute(settings), saved, alike=True, arrivals=arrivals), out)
 
 
 def set_aside_path(table: Path) -> Path:
@@ -84,18 +109,6 @@ def _about(table: Path) -> Any:
         if about.get("version") != VERSION:
             raise LfektError("is not a table written by this version of lfekt")
     return about
-
-
-def _listed(logs: Any) -> list[str | Path]:
-    return [Path(logs)] if isinstance(logs, str | os.PathLike) else list(logs)
-
-
-def _staged(path: Path, settings: DataSettings) -> list[Staged]:
-    tables = []
-    for raw in sources.from_file(path, settings):
-        with sources.blaming(raw.name):
-            tables.append(parse(raw, settings))
-    return tables
 
 
 def _write(log: Log, out: Path) -> Report:

@@ -7,46 +7,64 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from lfekt.data import raw
+from lfekt.data.formats import ALIASES
+from lfekt.data.reading import question
 from lfekt.errors import LfektError
 
 MAX_LINE = 1 << 25  # characters
 SAMPLE = 72  # lines
 ANONYMOUS = "3-line"  # its students have no ids
 
-# What each line after a student's first one holds.
-_LINES = {
-    3: ("exercise", "correct"),
-    4: ("exercise", "concepts", "correct"),
-    6: ("exercise", "concepts", "correct", "timestamp", "answer_time_ms"),
+# What each line after a student's first one holds. That one has the id, and before it AKT's row number.
+LINES = {
+    "3-line": ("exercise", "correct"),
+    "4-line": ("exercise", "concepts", "correct"),
+    "4-line-exercises-first": ("exercise", "concepts", "correct"),
+    "4-line-concepts-first": ("concepts", "exercise", "correct"),
+    "6-line": ("exercise", "concepts", "correct", "timestamp", "answer_time_ms"),
 }
 _TRUTH = {"0", "1", "0.0", "1.0", "true", "false"}
 
 
-def detect(text: str) -> int | None:
-    """How many lines a student has, if the text is in a line format."""
+def detect(text: str, named: str | None) -> str | None:
+    """The text's line format, if it has one. `named` is that of the settings."""
     sample = "\n".join(text.split("\n", SAMPLE)[:SAMPLE])
-    fitting = {size: sum(size for *_, fits in _students(iter([sample]), size) if fits) for size in _LINES}
-    size = max(fitting, key=fitting.__getitem__)
-    return size if fitting[size] * 3 > sum(bool(_cells(line)) for line in sample.split("\n")) else None
-
-
-def read(blocks: Iterator[str], size: int) -> pl.DataFrame:
-    """A row for each answer, with `line`; a student whose lines do not fit together gets a `reason`."""
-    frames: list[pl.DataFrame] = []
-    columns: dict[str, list[str | int | None]] = {
-        name: [] for name in ("student", *_LINES[size], "line", "reason", "text")
+    if not re.search(r"(?m)^\W*(?:[^,;\t\n]+[,;\t][ \"]*)?\d+(?:\.0)?\W*$", sample):  # a student's first line
+        return None
+    found = {
+        size: [lines for _, lines, fits in _students(iter([sample]), size) if fits] for size in (3, 4, 6)
     }
-    schema = dict.fromkeys(columns, pl.String) | {"line": pl.Int64}
+    size = max(found, key=lambda size: size * len(found[size]))
+    if 3 * size * len(found[size]) <= sum(bool(_cells(line)) for line in sample.split("\n")):
+        return None
+    named = ALIASES.get(named or "", named)
+    if named in LINES and len(LINES[named]) + 1 == size:
+        return named
+    if size != 4 or any(head[-1] != str(len(answers)) for head, *_, answers in found[4]):
+        return f"{size}-line"
+    raise question(
+        "each student's first line ends in a length, unlike AKT's, so the next two could be either way round",
+        ("format=4-line-concepts-first", "if concepts come before exercises"),
+        ("format=4-line-exercises-first", "if they come after"),
+    )
+
+
+def read(name: str, blocks: Iterator[str], layout: str) -> raw.Raw:
+    """A row for each answer. A student whose lines do not fit together gets a `reason`."""
+    roles, frames = LINES[layout], []
+    columns: dict[str, list[str | int | None]] = {name: [] for name in ("student", *roles, *raw.ACCOUNTS)}
+    schema = {**dict.fromkeys(columns, pl.String()), **raw.ACCOUNTS}
     seen: Counter[str] = Counter()
     last: list[list[str]] = []
-    for number, (head, *body), fits in _students(blocks, size):
+    for number, (head, *body), fits in _students(blocks, len(roles) + 1):
         if fits:
-            count = len(body[_LINES[size].index("correct")])
-            found = {name: cells for name, cells in zip(_LINES[size], body, strict=True) if cells != ["NA"]}
+            count = len(body[roles.index("correct")])
+            found = {role: cells for role, cells in zip(roles, body, strict=True) if cells != ["NA"]}
             found.setdefault("exercise", found.get("concepts", []))
             found.setdefault("concepts", found["exercise"])
-            student = head[0] if size == 6 else head[-1]
-            if size == 3:
+            student = head[-1] if layout == "4-line" else head[0]
+            if (layout != "4-line" and head == [str(count)]) or layout == ANONYMOUS:
                 # Known by their answers until all files are in, so that overlapping folds count them once.
                 # A short history may be many students', so the one before it is part of its name.
                 student = hashlib.sha256(repr([body, count < 50 and last]).encode()).hexdigest()[:20]
@@ -61,13 +79,15 @@ def read(blocks: Iterator[str], size: int) -> pl.DataFrame:
                 "text": ",".join(head)[:80],
                 "reason": "the student's lines do not fit together",
             }
-        for name, column in columns.items():
-            column.extend(found.get(name) or [same.get(name)] * count)
+        for role, column in columns.items():
+            column.extend(found.get(role) or [same.get(role)] * count)
         if len(columns["line"]) > 100_000:
             frames.append(pl.DataFrame(columns, schema))
-            columns = {name: [] for name in columns}
+            columns = {role: [] for role in columns}
     rows = pl.concat([*frames, pl.DataFrame(columns, schema)])
-    return rows.drop(name for name in _LINES[6][3:] if name in rows and rows[name].null_count() == len(rows))
+    header = ["student", *roles[:3], *(role for role in roles[3:] if rows[role].count())]
+    rows = rows.select(*raw.ACCOUNTS, **{str(place): role for place, role in enumerate(header)})
+    return raw.from_text(name, header, rows, separator=",", format=layout)
 
 
 def _students(blocks: Iterator[str], size: int) -> Iterator[tuple[int, list[list[str]], bool]]:
@@ -94,7 +114,7 @@ def _is_student(lines: list[list[str]], size: int) -> bool:
     if len(lines) < size or len(lines[0]) > 2:
         return False
     head, *body = [cell.removesuffix(".0") for cell in lines[0]], *lines[1:]
-    answers = body[_LINES[size].index("correct")]
+    answers = body[min(size, 4) - 2]
     if sum(cell.lower() in _TRUTH for cell in answers[:20]) * 2 <= len(answers[:20]):
         return False
     if size == 6:

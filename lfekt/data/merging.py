@@ -1,168 +1,164 @@
 """Rows to answers. A duplicate or a row per concept would show a model the label that it is about to predict.
 
-Rows come in the order of their files, with `position` (their place in it) and `part` (their file).
+Each rule looks at one student's rows alone. Rows have `position`, their place in the files; `part`, their
+file; and `arrival`, which is greater for a file that came later.
 """
 
-from itertools import groupby
+from dataclasses import dataclass, field
 
 import polars as pl
 
-from lfekt.data import values
+from lfekt.data import overlaps, values
 
-CONFLICT = "another row gives this answer another outcome"
-MIN_OVERLAP = 5  # answers; a shorter repeat may be real
+SAME_MOMENT = pl.duration(seconds=1)  # within which a system writes the rows of one answer
 
 _OUTCOME = ("correct", "answer_time", "hints")
+_HAS_SECONDS = (pl.col("time").dt.epoch("us") % 60_000_000 != 0) & (pl.col("time_is") != "order")
+_HAS_ID = (pl.col("named") & pl.col("rank").is_not_null()) | pl.col("id").is_not_null()
 
 
-def merge(rows: pl.DataFrame) -> pl.DataFrame:
-    """One row for each answer, and the rows that contradict it, with a `reason`.
-
-    `named` marks the rows whose order is their answer's id.
-    """
-    rows = rows.with_columns(precise=pl.lit(_times_are_precise(rows)))
-    to_the_millisecond = rows.select((pl.col("answer_time") * 1000).round().mod(10).ne(0).any()).item()
-    # Two tries that agree on one of these are one try.
-    unique_time = pl.col("answer_time").is_not_null() & to_the_millisecond
-    timed = pl.col("precise") & pl.col("time").is_not_null()
-
-    unkeyed = pl.all_horizontal(pl.col("time", "rank", "id").is_null())
-    if rows.select(unkeyed.any()).item():
-        loose = _without_overlaps(rows.filter(unkeyed).sort("student", "position"))
-        run = pl.when(~unique_time).then(pl.struct("student", "part", "exercise", *_OUTCOME).rle_id())
-        keyed = rows.filter(~unkeyed).with_columns(run=pl.lit(None, pl.UInt32))
-        rows = pl.concat([keyed, loose.with_columns(run=run)])
-    else:
-        rows = rows.with_columns(run=pl.lit(None, pl.UInt32))
-
-    # The slot says when an answer was given, as closely as the log can. Rows alone in theirs are done.
-    by_rank = pl.col("named") | ~timed
-    slot = pl.struct("student", "exercise", "time", "id", "run", pl.when(by_rank).then("rank")).hash()
-    slots = rows.select(slot).to_series()
-    shared = slots.is_duplicated()
-    if not shared.any():
-        return rows.drop("run")
-    sharing = rows.filter(shared).with_columns(slot=slots.filter(shared))
-    merged = _merge_slots(sharing, timed | unique_time, renumbered=_is_renumbered(rows))
-    return pl.concat([rows.filter(~shared), merged.select(rows.columns)], rechunk=False).drop("run")
+def _same(*names: str) -> pl.Expr:
+    return pl.all_horizontal(pl.col(name).eq_missing(pl.col(name).shift()) for name in names)
 
 
-def merge_numbered_concepts(rows: pl.DataFrame) -> pl.DataFrame:
-    """Merge a row per concept in a sorted log that numbers its rows, not its answers.
+@dataclass
+class Merger:
+    # The `line` of each row that was merged, and the line that it went `into`.
+    absorbed: list[pl.DataFrame] = field(default_factory=list)
 
-    Its sign is that an exercise often comes again at once under another concept, and always ends the same.
-    """
+    def _collapse(
+        self, rows: pl.DataFrame, key: pl.Expr, telling: pl.Expr | None = None, **own: pl.Expr
+    ) -> pl.DataFrame:
+        """A row for each key: its first, with the concepts of the `telling` rows, and the `own` columns."""
+        keys = rows.select(key).to_series()
+        shared = keys.is_duplicated() & keys.is_not_null()
+        if not shared.any():
+            return rows
+        groups = rows.filter(shared).with_columns(key=keys.filter(shared)).sort("arrival", "position")
+        self.absorbed.append(groups.select("line", into=pl.col("line").first().over("key")))
+        if telling is not None:
+            groups = groups.with_columns(concepts=pl.when(telling.over("key")).then("concepts"))
+        own |= {"concepts": pl.col("concepts").drop_nulls().unique(), "position": pl.col("position").min()}
+        merged = groups.group_by("key").agg(pl.exclude(*own).first(), **own)
+        members = (
+            pl.col("concepts").cast(pl.List(pl.String)).list.join(values.JOINER).str.split(values.JOINER)
+        )
+        merged = merged.with_columns(values.joined(members).cast(pl.Categorical)).select(rows.columns)
+        return pl.concat([rows.filter(~shared), merged], rechunk=False)
 
-    def same(*names: str) -> pl.Expr:
-        return pl.all_horizontal(pl.col(name).eq_missing(pl.col(name).shift()) for name in names)
+    def by_id(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Rows with one id are one answer, whatever their times. A later row corrects an earlier one."""
+        if not rows.select(_HAS_ID.any()).item():
+            return rows
+        name = [
+            pl.coalesce("problem", "exercise"),
+            pl.col("id"),
+            pl.when("named").then("rank"),
+            pl.when("steps").then("time"),
+        ]
+        key = pl.when(_HAS_ID).then(pl.struct("student", *name).hash())
+        latest = {
+            name: pl.col(name).drop_nulls().last() for name in (*_OUTCOME, "time", "start", "end", "left")
+        }
+        if rows[
+            "problem"
+        ].count():  # then an answer has several exercises, and the files' order must not choose
+            latest["exercise"] = pl.col("exercise").min()
+        return self._collapse(rows, key, pl.col("correct") == pl.col("correct").last(), **latest)
 
-    repeat = same("student", "exercise", "time")
-    again = repeat & ~repeat.shift() & ~same("concepts")  # a run's later rows may begin a second try
-    count, alike = rows.select(count=again.sum(), alike=(again & same(*_OUTCOME)).sum()).row(0)
-    if count < max(10, len(rows) / 1000) or alike < 0.99 * count:
-        return rows
-    rows = rows.with_columns(position=pl.int_range(pl.len()), named=False, id=pl.lit(None, pl.UInt64))
-    runs = rows.with_columns(
-        slot=(~same("student", "exercise", "time", *_OUTCOME)).cum_sum(), rank="position"
-    )
-    return _merge_slots(runs, pl.lit(False), renumbered=False).sort("position").drop("slot")
+    def by_content(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Without an id, the slot says when an answer was given, as closely as the log can."""
+        if rows.select(_HAS_ID.all()).item():
+            return rows
+        # Whether two of the student's tries cannot share a time, or an answer time.
+        milliseconds = (pl.col("answer_time") * 1000).round() % 10 != 0
+        rows = rows.with_columns(
+            precise=_HAS_SECONDS.any().over("student") & pl.col("time").is_not_null(),
+            unique_time=milliseconds.any().over("student") & pl.col("answer_time").is_not_null(),
+            source="part",
+        )
+        rows = (
+            _without_overlaps(rows).sort("student", "position") if rows.select(_LOOSE.any()).item() else rows
+        )
+        run = pl.when(_UNKEYED & ~pl.col("unique_time")).then(
+            (~_same("student", "source", "exercise", *_OUTCOME)).cum_sum()
+        )
+        place = [pl.when(~pl.col("precise")).then("rank"), pl.when(pl.col("time").is_null()).then("id")]
+        slots = rows.select(
+            pl.struct("student", "exercise", "time", "end", *place, run=run).hash()
+        ).to_series()
+        return self._slots(rows.with_columns(slot=slots)).drop("precise", "unique_time", "source")
 
-
-def _times_are_precise(rows: pl.DataFrame) -> bool:
-    """Whether two tries cannot share a time: times have seconds, or minutes that no two answers share."""
-    micros = rows["time"].dt.epoch("us")
-    if (micros % 60_000_000 != 0).any():
-        return True
-    if not (micros % 86_400_000_000 != 0).any():
-        return False
-    return not _has_two(rows, ["student", "time"], ["exercise", "correct"])
-
-
-def _is_renumbered(rows: pl.DataFrame) -> bool:
-    """Whether each file counts its rows anew, so that one answer can have another order in each."""
-    return rows["part"].n_unique() > 1 and _has_two(rows, ["student", "rank"], ["time", "exercise"])
-
-
-def _has_two(rows: pl.DataFrame, key: list[str], rest: list[str]) -> bool:
-    """Whether some rows agree on `key` and not on `rest`."""
-    keys, wholes = (pl.struct(names).hash().n_unique() for names in (key, key + rest))
-    return bool(rows.select(keys < wholes).item())
-
-
-def _merge_slots(rows: pl.DataFrame, exact: pl.Expr, renumbered: bool) -> pl.DataFrame:
-    has_id = (pl.col("named") & pl.col("rank").is_not_null()) | pl.col("id").is_not_null()
-    # Without an id, a right and a wrong row are two tries; without a sure place, so are any that differ.
-    placed = pl.col("rank").is_not_null() | (pl.col("precise") & pl.col("time").is_not_null())
-    measures = (pl.when(~placed).then(name) for name in ("answer_time", "hints"))
-    outcome = pl.when(~has_id).then(pl.struct("correct", *measures).hash())
-    # Equal rows are different tries if the log numbers them apart, or if it is too coarse to say otherwise.
-    twins = ["student", "slot", "outcome", "concepts"]
-    attempt = (
-        pl.when(has_id)
-        .then(1)
-        .when(pl.col("rank").is_not_null())
-        .then(pl.col("rank").rank("dense").over(*twins, *["part"] * renumbered))
-        .when(exact)
-        .then(1)
-        .otherwise(pl.col("position").rank("dense").over(*twins, "part"))
-    )
-    key = ["student", "exercise", "slot", "outcome", "attempt"]
-    rows = rows.with_columns(outcome=outcome).with_columns(attempt=attempt)
-    # Of two outcomes for one answer, the lower stands whichever file came first.
-    agrees = rows.select(pl.col("correct") == pl.col("correct").min().over(key)).to_series()
-    combined = {
-        "concepts": pl.col("concepts").unique(),
-        "rank": pl.col("rank").min(),
+    def _slots(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Rows of one slot and outcome are one answer, but equal ones may be tries."""
+        shared = rows["slot"].is_duplicated()
+        if not shared.any():
+            return rows.drop("slot")
+        # A right and a wrong row are two tries; without a sure place, so are any that differ.
+        placed = pl.col("rank").is_not_null() | pl.col("precise")
+        outcome = pl.struct("correct", *(pl.when(~placed).then(name) for name in _OUTCOME[1:])).hash()
+        sharing, twins = (
+            rows.filter(shared).with_columns(outcome=outcome, has_id=_HAS_ID),
+            ["slot", "outcome", "concepts"],
+        )
+        # Equal rows are tries if the log names or numbers them apart, or is too coarse to say otherwise.
+        attempt = (
+            pl.when("has_id")
+            .then(pl.col("position").rank("dense").over(*twins, "has_id"))
+            .when(pl.col("rank").is_not_null())
+            .then(pl.col("rank").rank("dense").over(twins))
+            .when(pl.col("precise") | pl.col("unique_time"))
+            .then(1)
+            .otherwise(pl.col("position").rank("dense").over(*twins, "source"))
+        )
+        key = pl.struct("slot", "outcome", attempt=attempt).hash()
         # A later export of a step has seen more of it.
-        **{name: pl.col(name).max() for name in ("answer_time", "hints", "left")},
-    }
-    answers = rows.filter(agrees).group_by(key).agg(pl.exclude(*key, *combined).first(), **combined)
-    members = pl.col("concepts").cast(pl.List(pl.String)).list.join(values.JOINER).str.split(values.JOINER)
-    concepts = values.joined(members.list.filter(pl.element() != "")).cast(rows["concepts"].dtype)
-    conflicts = rows.filter(~agrees).with_columns(reason=pl.lit(CONFLICT, rows["reason"].dtype))
-    return pl.concat([answers.with_columns(concepts).select(rows.columns), conflicts])
+        most = {name: pl.col(name).max() for name in ("answer_time", "hints", "left")}
+        merged = self._collapse(sharing, key, rank=pl.col("rank").min(), **most)
+        return pl.concat([rows.filter(~shared), merged.select(rows.columns)], rechunk=False).drop("slot")
+
+    def concept_rows(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """In ordered histories, a row per concept, where each row has a number or a moment of its own.
+
+        Its sign is that an exercise comes again at once under another concept. Where those rows often end
+        differently they are steps of one problem, and merging the ones that agree would tell of the rest.
+        """
+        close = (pl.col("time").diff().abs() <= SAME_MOMENT) | _same("time")
+        repeat = _same("student", "exercise") & close.fill_null(False) & ~pl.col("exact")
+        again = (
+            repeat & ~repeat.shift(fill_value=False) & ~_same("concepts")
+        )  # later rows may begin a second try
+        if not rows.select(again.any()).item():
+            return rows
+        rows = rows.with_columns(
+            position=pl.int_range(pl.len()), arrival=0, again=again, alike=repeat & _same(*_OUTCOME)
+        )
+        pairs = pl.col("alike").filter("again")
+        enough = (pairs.len() >= 3) | _HAS_SECONDS.any()  # a slower clock, or none, leaves room for chance
+        agreeing = (enough & (pairs.mean() >= 0.9)).over("student").fill_null(False)
+        rows = rows.with_columns(run=(~(pl.col("alike") & agreeing)).cum_sum())
+        key = pl.struct("run", nth=pl.int_range(pl.len()).over("run", "concepts")).hash()
+        return self._collapse(rows, key).drop("again", "alike", "run").sort("position")
+
+    def repeats(self, rows: pl.DataFrame, within: float | str) -> pl.DataFrame:
+        """In ordered histories, `data.merge_repeats`. Merging only rows that agree would tell of the rest."""
+        rows = rows.with_columns(position=pl.int_range(pl.len()), arrival=0)
+        gap = pl.col("time").diff().dt.total_microseconds().abs() / 1e6
+        apart = pl.col("position") < 0 if within == "all" else (gap > within).fill_null(True)
+        key = pl.struct("student", "exercise", nth=apart.cum_sum().over("student", "exercise")).hash()
+        return self._collapse(rows, key).sort("position")
+
+
+_LOOSE = ~pl.col("precise") & pl.col("rank").is_null() & pl.col("id").is_null()
+_UNKEYED = _LOOSE & pl.col("time").is_null()
 
 
 def _without_overlaps(rows: pl.DataFrame) -> pl.DataFrame:
-    """Where no column places a row, a file repeats an earlier one if it goes over the same answers again."""
+    """Files that overlap end to end become one `source`."""
     if rows["part"].n_unique() == 1:
         return rows
-    content = pl.struct("student", "exercise", "concepts", *_OUTCOME).hash()
-    marked = rows.with_columns(content=content)
-    repeats = _repeats(marked.sort("position").with_columns(student=0))  # file against file
-    marked = marked.filter(~pl.col("position").is_in(repeats))
-    return marked.filter(~pl.col("position").is_in(_repeats(marked))).drop("content")
-
-
-def _repeats(rows: pl.DataFrame) -> list[int]:
-    """The positions of the rows with which a file goes over a student's history so far."""
-    pieces = rows.group_by("student", "part", maintain_order=True).agg("content", "position")
-    repeats: list[int] = []
-    for _, own in groupby(
-        pieces.filter(pl.col("student").is_duplicated()).iter_rows(), key=lambda row: row[0]
-    ):
-        history: list[int] = []
-        for _, _, content, positions in own:
-            known = _overlap(history, content)
-            if known < MIN_OVERLAP and known != len(history):
-                known = 0
-            repeats += positions[:known]
-            history += content[known:]
-    return repeats
-
-
-def _overlap(history: list[int], new: list[int]) -> int:
-    """How much of `new` is known: all if `history` holds it, else as much as `history` ends with.
-
-    This is the prefix function of Knuth, Morris and Pratt.
-    """
-    text = [*new, None, *history]
-    border = [0] * len(text)
-    for at in range(1, len(text)):
-        size = border[at - 1]
-        while size and text[at] != text[size]:
-            size = border[size - 1]
-        border[at] = size + (text[at] == text[size])
-        if border[at] == len(new):
-            return len(new)
-    return border[-1]
+    rows = rows.with_columns(content=pl.struct("student", "exercise", "concepts", "time", *_OUTCOME).hash())
+    repeats, series = overlaps.between_files(rows.filter(_LOOSE))
+    rows = rows.filter(~pl.col("position").is_in(repeats)).with_columns(source=pl.col("part").replace(series))
+    unkeyed = rows.filter(_UNKEYED).with_columns(part="source")
+    return rows.filter(~pl.col("position").is_in(overlaps.within_histories(unkeyed))).drop("content")

@@ -1,99 +1,118 @@
-"""A table of text to typed rows. A row with a value that cannot be read is set aside, with the reason."""
+"""Tables of text to typed rows. Only a bad student, exercise or outcome costs a row."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import polars as pl
 
-from lfekt.data import times, values
-from lfekt.data.formats import REQUIRED, STEPS, TRANSACTIONS, plain
-from lfekt.data.raw import Raw
-from lfekt.data.staging import Part, Staged
-from lfekt.errors import LfektError
-from lfekt.settings import DataSettings
+from lfekt.data import doubts, times, values
+from lfekt.data.formats import CLOCKS, FILE_NAME, STEPS, TRANSACTIONS, USUAL, plain
+from lfekt.data.raw import Rows
+from lfekt.data.reading import question, to_json
+from lfekt.data.recognition import Layout
+from lfekt.data.reshaping import stem
+from lfekt.data.staging import NO_ANSWER, Part, Staged
 
-NO_ANSWER = "not an answer"  # such as a page view: set aside as a matter of course
 MAX_ANSWER_TIME = 365 * 86_400  # seconds
 MAX_HINTS = 100_000
-LIKELY_MILLISECONDS = 1000  # a median answer time that cannot be in seconds
+_PLAINLY_BINARY = set(map(plain, USUAL["correct"].partition(";")[0].split()))  # unlike a score
 
 
-def parse(raw: Raw, settings: DataSettings) -> Staged:
-    table = _Table(raw, settings)
-    table.read_answers()
-    table.read_measures()
-    time_is = table.read_times()
-    table.read_keys()
-    if table.format.name in (STEPS, TRANSACTIONS):
-        table.read_steps()
-    set_aside = pl.concat(table.faults).sort("line")
-    stop_if_broken(set_aside.filter(pl.col("reason") != NO_ANSWER), len(table.sound), settings)
-    columns = {role: raw.reading.column(role) for role in table.roles}
-    notes = {note: count for note, count in table.notes.items() if count}
-    part = Part(raw.name, table.format.name, columns, time_is, notes, table.concept_names())
-    return Staged(part, pl.LazyFrame(table.columns).filter(table.sound), set_aside.lazy())
+def parse(
+    names: Sequence[str], rows: Rows, part: pl.Series, layout: Layout, separator: str, strict: bool
+) -> Staged:
+    """Tables of one layout, with the `part` that each row is of. If `strict`, no cell may be bad."""
+    parser = _Parser(names, rows.lazy(), part, layout, separator, strict)
+    parser.read_answers()
+    parser.read_measures()
+    time_is = parser.read_times()
+    parser.read_keys()
+    if layout.format.name in (STEPS, TRANSACTIONS):
+        parser.read_steps()
+    set_aside = pl.concat(parser.faults).sort("part", "line")
+    columns = {role: name for role, name in layout.reading.columns.items() if name}
+    notes = {note: count for note, count in parser.notes.items() if count}
+    about = to_json(parser.reading), sorted(parser.doubts)
+    parts = [Part(name, layout.format.name, columns, time_is, {}, {}, *about) for name in names]
+    parts[0] = replace(parts[0], notes=notes, concept_names=parser.concept_names())
+    return Staged(parts, pl.DataFrame(parser.columns).filter(parser.sound), set_aside)
 
 
-def stop_if_broken(broken: pl.DataFrame, rows: int, settings: DataSettings) -> None:
-    """In a very short file, one or two bad rows are no sign that it is misread."""
-    if len(broken) > settings.max_set_aside * max(rows, 40) or len(broken) == rows:
-        first = broken.filter(reason=broken["reason"].mode().sort()[0]).row(0, named=True)
-        where = f"line {first['line']}" + (f" of {first['file']}" if "file" in first else "")
-        example = f": {first['text'].strip()[:60]!r}" if first["text"] else ""
-        if first["reason"].startswith("unreadable"):
-            example += " (data.columns chooses the columns that are read)"
-        raise LfektError(
-            f"{len(broken):,} of {rows:,} rows cannot be used, more than data.max_set_aside allows "
-            f"({settings.max_set_aside:g}); such as {where}, {first['reason']}{example}"
-        )
-
-
-class _Table:
+class _Parser:
     """Reads a column at a time, so that only one is in memory as text, and keeps each row's first fault."""
 
-    def __init__(self, raw: Raw, settings: DataSettings) -> None:
-        self.raw = raw
-        self.settings = settings
-        self.format = raw.reading.format
-        self.roles = dict(raw.reading.places)
-        line, self.sound = raw.rows.select("line", pl.col("reason").is_null()).collect()
-        if line.is_empty():
-            raise LfektError("the log is empty: it has a header and no rows")
-        self.columns = {"line": line}
-        self.faults = [raw.rows.select("line", "reason", "text").drop_nulls("reason").collect()]
+    def __init__(
+        self,
+        names: Sequence[str],
+        rows: pl.LazyFrame,
+        part: pl.Series,
+        layout: Layout,
+        separator: str,
+        strict: bool,
+    ) -> None:
+        self.names, self.rows, self.layout, self.separator, self.strict = (
+            names,
+            rows,
+            layout,
+            separator,
+            strict,
+        )
+        self.format, self.roles, self.reading = layout.format, layout.places, layout.reading
+        line, self.sound = rows.select("line", pl.col("reason").is_null()).collect()
+        self.columns = {"part": part.alias("part"), "line": line}
+        self.faults = [
+            rows.select("line", "reason", "text")
+            .drop_nulls("reason")
+            .collect()
+            .insert_column(0, part.filter(~self.sound).alias("part"))
+        ]
         self.notes: dict[str, int] = {}
-        if raw.assumed_western:
-            self.notes["not UTF-8, so read as Windows-1252; data.encoding names another code page"] = len(
-                line
-            )
+        self.doubts: set[str] = set()  # roles that `combining` asks about, once it has all rows
 
     def text(self, role: str) -> pl.Series:
-        marks: tuple[str, ...] = values.NULL_MARKS
-        if role in ("student", "exercise", "step") and not self.format.numbered:
-            marks = values.NULL_IDS
-        cells = [values.cleaned(pl.col(str(place)), marks + self.format.nulls) for place in self.roles[role]]
+        is_id = role in ("student", "exercise", "step") and not self.format.numbered
+        nulls = (values.NULL_IDS if is_id else values.NULL_MARKS) + self.format.nulls
+        if self.roles[role][0] == len(self.layout.header) - 1:
+            return pl.Series(FILE_NAME, list(map(stem, self.names))).gather(self.columns["part"])
+        cells = [values.cleaned(pl.col(str(place)), nulls) for place in self.roles[role]]
         if len(cells) > 1:
-            cells = [pl.concat_str(cells, separator=values.JOINER, ignore_nulls=True)]
-        return (
-            self.raw.rows.select(cells).collect().to_series().alias(self.raw.reading.column(role).lstrip("^"))
-        )
+            joined = pl.concat_str(cells, separator=values.JOINER, ignore_nulls=True)
+            cells = [joined if role == "concepts" else pl.coalesce(cells)]
+        return self.rows.select(cells).collect().to_series().alias(self.layout.column(role).lstrip("^"))
 
     def refuse(self, where: pl.Series, reason: str, text: pl.Series) -> None:
-        where = where.fill_null(False) & self.sound
-        faults = pl.DataFrame({"line": self.columns["line"].filter(where), "text": text.filter(where)})
-        self.faults.append(faults.select("line", reason=pl.lit(reason), text="text"))
-        self.sound &= ~where
+        if (where := where.fill_null(False) & self.sound).any():
+            faults = pl.DataFrame([self.columns["part"], self.columns["line"], text.alias("text")]).filter(
+                where
+            )
+            self.faults.append(faults.select("part", "line", reason=pl.lit(reason), text="text"))
+            self.sound &= ~where
 
-    def read(self, role: str, reader: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    def optional(self, role: str, reader: Callable[[pl.Series], pl.Series]) -> pl.Series:
+        """A bad cell is unknown. A column that is mostly bad is another one, or is spelt another way."""
         text = self.text(role)
         read = reader(text)
-        if read.has_nulls():
-            self.refuse(text.is_not_null() & read.is_null(), f"unreadable {text.name}", text)
-            if role in REQUIRED:
-                self.refuse(text.is_null(), f"no {text.name}", text)
+        bad = text.is_not_null() & read.is_null() & self.sound
+        if self.strict:
+            self.refuse(bad, f"unreadable {text.name}", text)
+        elif bad.sum() > max(2, text.count() / 2) or 0 < bad.sum() == text.count() > 1:
+            answers = [("time_format=PATTERN", "to give its spelling, as in %d.%m.%Y %H:%M")] * (
+                role in CLOCKS
+            )
+            doubt = f"most of {text.name!r} cannot be read as {role}, such as {text.filter(bad)[0][:60]!r}"
+            raise question(doubt, *answers, (f"columns.{role}=", "to leave it unread"))
+        self.notes[f"unreadable {text.name}, taken as unknown"] = int(bad.sum())
         return read
 
     def numbers(self, text: pl.Series, whole: bool = True) -> pl.Series:
-        return values.numbers(text, self.raw.separator, self.settings.decimal_comma, whole=whole)
+        if not values.has_marks(text, self.separator):
+            return text
+        shown = values.decimal_comma(text) if self.separator else False
+        if self.reading.decimal_comma is None and self.separator and shown is not None:
+            self.reading = replace(self.reading, decimal_comma=shown)
+        return values.numbers(
+            text, self.separator, self.reading.decimal_comma if shown is None else shown, whole=whole
+        )
 
     def integers(self, text: pl.Series) -> pl.Series:
         return values.integers(self.numbers(text))
@@ -104,99 +123,147 @@ class _Table:
         return column.set(outside, None)
 
     def read_answers(self) -> None:
-        if self.format.name in (STEPS, TRANSACTIONS):
-            outcome = self.text("correct")
-            unmarked = outcome.is_null() & (self.format.name == TRANSACTIONS)
-            self.refuse(outcome.str.to_lowercase().is_in(["study", "unknown"]) | unmarked, NO_ANSWER, outcome)
+        if self.format.answers and "kind" in self.roles:
+            kind = self.text("kind")
+            self.refuse(~kind.str.contains(self.format.answers).fill_null(False), NO_ANSWER, kind)
+        if "correct" in self.roles:
+            self.read_outcomes(self.text("correct"))
+        elif "response" in self.roles:
+            self.columns["response"] = self.text("response").cast(pl.Categorical)
         for role in ("student", "exercise"):
-            self.columns[role] = self.read(role, lambda text: values.ids(text, self.format))
+            text = self.text(role)
+            self.columns[role] = values.ids(text)
+            self.refuse(text.is_null(), f"no {text.name}", text)
+            self.refuse(self.columns[role].is_null(), f"unreadable {text.name}", text)
         if "step" in self.roles:
-            names = self.columns["exercise"].cast(pl.String), self.text("step")
+            names = self.columns["exercise"].cast(pl.String), self.text("step").str.normalize("NFC")
             step = pl.concat_str(*map(pl.lit, names), separator=" / ", ignore_nulls=True)
             self.columns["exercise"] = pl.select(step.cast(pl.Categorical)).to_series()
-        credit = self.read("correct", values.credit)
-        self.notes["partial credit, counted as wrong"] = int(credit.is_between(0, 1, closed="none").sum())
-        self.columns["correct"] = (credit == 1).cast(pl.Int8)
-        self.columns["concepts"] = self.columns["exercise"]
+        elif self.roles.get("problem", self.roles["exercise"]) != self.roles["exercise"]:
+            self.columns["problem"] = values.ids(self.text("problem"))
         if "concepts" in self.roles:
-            tags = self.read("concepts", lambda text: values.concepts(text, self.format))
-            self.columns["concepts"] = tags.fill_null("")
+            self.columns["concepts"] = values.concepts(
+                self.text("concepts"), self.format, self.reading
+            ).fill_null("")
+
+    def read_outcomes(self, text: pl.Series) -> None:
+        """A row with an empty outcome stays, with none: it may be a question for the model."""
+        pass_mark, mark, most = self.reading.pass_mark, pl.col("mark"), pl.col("most")
+        rows = values.marks(text, pass_mark).to_frame("mark")
+        rows = rows.with_columns(
+            most=values.marks(self.text("max_score"))
+            if "max_score" in self.roles
+            else pl.lit(None, pl.Float64)
+        )
+        needed = (
+            most.fill_null(1)
+            if pass_mark is None
+            else pass_mark * (most.fill_null(1) if pass_mark <= 1 else 1)
+        )
+        unanswered, beyond, partial, correct = rows.select(
+            a=((mark == values.UNANSWERED) & most.is_null())
+            | (most == 0)
+            | (mark.is_null() & (self.format.name == TRANSACTIONS)),
+            b=mark.is_finite() & (mark > 1) & most.is_null() & (pass_mark is None),
+            c=(mark > 0) & (mark < needed) & (pass_mark is None),
+            d=(mark >= needed - 1e-9).cast(pl.Int8),
+        )
+        self.refuse(unanswered & (rows["mark"].is_not_null() | text.is_null()), NO_ANSWER, text)
+        beyond = beyond.fill_null(False) & self.sound
+        few = self.reading.max_set_aside * max(len(text), 40) if plain(text.name) in _PLAINLY_BINARY else 0
+        if beyond.sum() > few:
+            answers = [("pass_mark=NUMBER", "to name the least score that is right")]
+            answers += [("columns.max_score=COLUMN", "if a column has each answer's full marks")] * (
+                not self.format.questions
+            )
+            raise question(
+                f"{text.name!r} holds scores above 1, such as {text.filter(beyond)[0]!r}", *answers
+            )
+        self.refuse(beyond | (text.is_not_null() & rows["mark"].is_null()), f"unreadable {text.name}", text)
+        self.notes["partial credit, counted as wrong"] = int((partial & self.sound).sum())
+        self.columns["correct"] = correct
 
     def read_measures(self) -> None:
         for role in self.roles.keys() & {"answer_time", "answer_ms"}:
-            in_ms = role == "answer_ms"
-            taken = self.read(
-                role, lambda text: values.seconds(self.numbers(text, "answer_ms" in self.roles))
-            )
-            name = self.raw.reading.column(role)
-            unitless = not (in_ms or role in self.settings.columns or name == role or "sec" in plain(name))
-            if unitless and taken.count() < 2 * (taken >= LIKELY_MILLISECONDS).sum():
-                self.notes[f"{name} is too large for seconds, and is taken as milliseconds"] = taken.count()
-                in_ms = True
             # To the millisecond, below which logs hold only float noise.
-            taken = (taken / 1000 if in_ms else taken).round(3)
+            taken = self.optional(role, lambda text: self.seconds(text, "answer_ms" in self.roles)).round(3)
             self.columns["answer_time"] = self.bounded(taken, MAX_ANSWER_TIME, "answer time")
         if "hints" in self.roles:
-            hints = self.bounded(self.read("hints", self.integers), MAX_HINTS, "hint count")
-            self.columns["hints"] = hints.cast(pl.Int32)
+            hints = self.optional("hints", lambda text: values.counts(self.numbers(text)))
+            self.columns["hints"] = self.bounded(hints, MAX_HINTS, "hint count").cast(pl.Int32)
+
+    def seconds(self, text: pl.Series, in_ms: bool) -> pl.Series:
+        text = (
+            self.numbers(text, whole=False)
+            if not in_ms or text.str.contains(r"\.\d{1,2}$").any()
+            else self.numbers(text)
+        )
+        bare = text.cast(pl.Float64, strict=False)
+        bare = bare.set(~bare.is_finite(), None) / (1000 if in_ms else 1)
+        unit_is_named = plain(text.name) == "answertime" or text.name.lower().endswith(
+            ("_s", "sec", "secs", "seconds")
+        )
+        if (
+            self.format.general
+            and bare.count()
+            and "answer_time" in self.layout.guessed
+            and not unit_is_named
+        ):
+            self.doubts.add("answer_time")
+        return bare if bare.count() == text.count() else bare.fill_null(values.written_seconds(text))
 
     def moments(self, text: pl.Series) -> pl.Series:
         if "clock" in self.roles:  # a spreadsheet gives a day a time, and a time a day
             clock = self.text("clock").str.replace(r"^\d{4}-\d\d-\d\d[ T]", "")
             text = (text.str.strip_suffix(" 00:00:00") + " " + clock).fill_null(text)
-        return times.moments(text, self.settings, self.text("zone") if "zone" in self.roles else None)
+        reading = replace(self.reading, time_format=self.reading.time_format or self.format.time_format)
+        if times.are_numbers(text):
+            text = self.numbers(text, whole=False)
+            if reading.time_format is None and times.only_give_order(text):
+                self.reading = reading = replace(reading, time_format="order")
+                self.doubts.add("time_format")
+        found, day_first = times.moments(text, reading, self.text("zone") if "zone" in self.roles else None)
+        self.reading = replace(self.reading, day_first=day_first)
+        return found
 
     def read_times(self) -> str | None:
         """Returns which of the log's times orders its rows."""
-        found = {}
-        for role in [
-            role for role in ("answered", "start", "end", "timestamp", "left") if role in self.roles
-        ]:
-            if times.is_counter(self.text(role)):
-                self.read_counter(role)
-            elif (moments := self.read(role, self.moments)).count():
-                found[role] = moments
-        time_is = next((role for role in found if role != "left"), None)
-        if time_is:
-            self.columns["time"] = found.pop(time_is)
+        if "timestamp" in self.layout.guessed:
+            doubts.about_time(self.text("timestamp"))
+        found = {role: self.optional(role, self.moments) for role in (*CLOCKS, "left") if role in self.roles}
+        if not (time_is := next((role for role in CLOCKS if role in found and found[role].count()), None)):
+            return None
+        self.columns["time"] = found.pop(time_is)
+        if self.reading.time_format == "order":
+            return "order"
         if time_is == "start" and "end" in found and "answer_time" not in self.columns:
             taken = (found["end"] - self.columns["time"]).dt.total_milliseconds() / 1000
             self.columns["answer_time"] = self.bounded(taken, MAX_ANSWER_TIME, "answer time")
-        self.columns |= {role: found[role] for role in ("start", "left") if role in found}
-        return time_is
-
-    def read_counter(self, role: str) -> None:
-        name = self.raw.reading.column(role)
-        if plain(name) == "time" and role not in self.settings.columns:  # may as well be the time taken
-            self.notes[f"{name} is no date, and is not read; data.columns can name its role"] = len(
-                self.sound
-            )
-            del self.roles[role]
-        elif "rank" not in self.columns:
-            self.notes[f"{name} is no date, and gives only the order"] = len(self.sound)
-            self.columns["rank"] = self.read(role, self.thousandths)
-
-    def thousandths(self, text: pl.Series) -> pl.Series:
-        return (values.seconds(self.numbers(text, whole=False)) * 1000).cast(pl.Int64, strict=False)
+        self.columns |= {role: found[role] for role in ("start", "end", "left") if role in found}
+        return "end" if time_is == "answered" and "start" not in found else time_is
 
     def ranks(self, text: pl.Series) -> pl.Series:
         """An order is whole numbers, unless it is mostly times or fractions."""
         whole = self.integers(text)
         if whole.count() * 2 >= text.count():
             return whole
-        return self.thousandths(text) if times.is_counter(text) else self.moments(text).dt.epoch("us")
+        if times.are_numbers(text):
+            return (self.numbers(text, whole=False).cast(pl.Float64, strict=False) * 1000).cast(
+                pl.Int64, strict=False
+            )
+        return times.moments(text, self.reading)[0].dt.epoch("us")
 
     def read_keys(self) -> None:
+        if role := next((role for role in ("id", "row") if role in self.roles), None):
+            self.columns["id"] = self.text(role).str.strip_suffix(".0")
+            self.doubts |= self.layout.guessed & {role} if self.format.general else set()
         if "order" in self.roles:
-            self.columns["rank"] = self.read("order", self.ranks)
-        elif "row" in self.roles and "rank" not in self.columns:
-            names = self.text("row")
-            if (rank := values.integers(names)).count() == names.count():
-                self.columns["rank"] = rank
-            elif "time" not in self.columns:  # each row of one answer may have its own, so time is surer
-                self.columns["id"] = names
-        if "id" in self.roles:
-            self.columns["id"] = self.text("id")
+            self.columns["rank"] = self.optional("order", self.ranks)
+        elif (
+            "row" in self.roles
+            and (rank := values.integers(names := self.text("row"))).count() == names.count()
+        ):
+            self.columns["rank"] = rank
 
     def read_steps(self) -> None:
         """What tells DataShop's rows for one meeting with a step from those for the next."""
@@ -210,8 +277,8 @@ class _Table:
                 name += " " + self.text(role).fill_null("")
             self.columns.setdefault("id", name)
             return
-        attempt = self.read("attempt", self.integers) if "attempt" in self.roles else nothing
-        self.columns["hints"] = (self.text("correct").str.to_lowercase() == "hint").cast(pl.Int32)
+        attempt = self.optional("attempt", self.integers) if "attempt" in self.roles else nothing
+        self.columns["hints"] = self.text("correct").str.to_lowercase().is_in(values.HINTS).cast(pl.Int32)
         self.columns["retry"] = attempt > 1
         if attempt.filter(self.sound).has_nulls():
             rows = pl.DataFrame(self.columns | {"view": view, "sound": self.sound}).with_row_index()

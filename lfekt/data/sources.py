@@ -1,56 +1,57 @@
-"""Files, folders and archives, opened down to the tables in them."""
+"""Files, folders, archives and databases, opened down to the tables in them."""
 
 import codecs
 import gzip
 import io
+import json
+import os
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path, PurePath, PurePosixPath
-from typing import IO, cast
+from typing import IO, Any, cast
 
-import charset_normalizer
 import polars as pl
+from pyarrow import ArrowInvalid
 
-from lfekt.data import delimited, formats, lines
-from lfekt.data.raw import Raw, from_frame, from_json_lines, from_lines
+from lfekt.data import database, delimited, lines, nested
+from lfekt.data.raw import Raw, from_frame
 from lfekt.errors import LfektError
 from lfekt.settings import DataSettings
 from lfekt.text import natural
 
 Opener = Callable[[], IO[bytes]]
+Source = Path | str  # a file, or a database's URL
 
 BLOCK = 12 << 20  # characters
-SUFFIXES = {
-    ".csv",
-    ".tsv",
-    ".txt",
-    ".tab",
-    ".dat",
-    ".parquet",
-    ".jsonl",
-    ".ndjson",
-    ".xlsx",
-    ".xls",
-    ".gz",
-    ".zip",
-}
+TEXT = (".csv", ".tsv", ".txt", ".tab", ".dat", ".jsonl", ".ndjson", ".json")
+DATABASES = (".sqlite", ".sqlite3", ".db")
+SUFFIXES = (*TEXT, ".parquet", ".xlsx", ".xls", ".gz", ".zip", *DATABASES)
 MAX_RATIO = 300  # of unpacked to packed size
 MAX_WORKBOOK = 2e9  # bytes unpacked: a workbook is read whole
-NARROW, WIDE = ["utf_8", "cp1252", "latin_1"], ["utf_32", "utf_16", "utf_16_le"]  # best first
-_FAULTS = (OSError, EOFError, zlib.error, zipfile.BadZipFile, pl.exceptions.PolarsError, UnicodeError)
+_FAULTS = (
+    OSError,
+    EOFError,
+    zlib.error,
+    zipfile.BadZipFile,
+    pl.exceptions.PolarsError,
+    ArrowInvalid,
+    UnicodeError,
+)
 
 
-def log_files(paths: Iterable[str | Path]) -> list[Path]:
-    """The files that were named, and the logs in the folders that were named."""
-    files: list[Path] = []
-    for path in map(Path, paths):
-        if path.is_dir():
+def log_files(logs: Any) -> list[Source]:
+    """The files and databases that were named, and the logs in the folders that were named."""
+    files: list[Source] = []
+    for log in [logs] if isinstance(logs, str | os.PathLike) else logs:
+        if database.is_url(log):
+            files.append(str(log))
+        elif (path := Path(log).expanduser()).is_dir():
             found = [each for each in path.rglob("*") if each.is_file() and is_log(each.relative_to(path))]
             if not found:
                 raise LfektError(f"{path}: the folder holds no log ({', '.join(sorted(SUFFIXES))})")
@@ -62,31 +63,40 @@ def log_files(paths: Iterable[str | Path]) -> list[Path]:
     return files
 
 
+def is_database(path: PurePath) -> bool:
+    return path.suffix.lower() in DATABASES
+
+
 def is_log(path: PurePath) -> bool:
     """Whether a file in a folder or an archive is taken for a log."""
     name = path.name.lower()
     hidden = any(part.startswith((".", "~$", "__MACOSX")) for part in path.parts)
-    other = name.startswith(("readme", "license")) or name.endswith(("split.csv", ".set-aside.csv"))
+    other = name.startswith(("readme", "license")) or name.endswith(
+        ("split.csv", ".set-aside.csv", "thumbs.db")
+    )
     return path.suffix.lower() in SUFFIXES and not hidden and not other
 
 
 @contextmanager
-def blaming(name: str) -> Iterator[None]:
+def blaming(name: str, nameless: bool = False) -> Iterator[None]:
     """Whatever stops the reading of a file becomes one line that names it."""
     try:
         yield
     except LfektError as error:
-        raise LfektError(f"{name}: {error}") from None
+        raise LfektError(f"{name}: " * (not nameless) + str(error)) from None
     except _FAULTS as error:
         raise LfektError(f"{name}: cannot be read: {str(error).partition(chr(10))[0]}") from error
 
 
-def from_file(path: Path, settings: DataSettings) -> Iterator[Raw]:
-    """The file's table, or each table of an archive or a workbook."""
-    with blaming(path.name):
-        gigabytes = min(settings.max_unpacked_gb, max(0.1, MAX_RATIO * path.stat().st_size / 1e9))
+def tables_in(source: Source, settings: DataSettings) -> Iterator[Raw]:
+    """The file's table, or each table of an archive or a workbook. Read each before asking for the next."""
+    if isinstance(source, str) or is_database(source):
+        yield database.from_query(source, settings.query)
+        return
+    with blaming(source.name):
+        gigabytes = min(settings.max_unpacked_gb, max(0.1, MAX_RATIO * source.stat().st_size / 1e9))
         bounded = replace(settings, max_unpacked_gb=gigabytes)
-        yield from _unpack(path.name, lambda: path.open("rb"), bounded, depth=0)
+        yield from _unpack(source.name, lambda: source.open("rb"), bounded, depth=0)
 
 
 def _unpack(name: str, opener: Opener, settings: DataSettings, depth: int) -> Iterator[Raw]:
@@ -101,14 +111,12 @@ def _unpack(name: str, opener: Opener, settings: DataSettings, depth: int) -> It
         elif magic in (b"PK\x03\x04", b"PK\x05\x06"):
             yield from _archive(name, stream, settings, depth)
         elif magic == b"PAR1":
-            source = b"".join(_bytes(stream, settings)) if depth else stream
-            yield from_frame(name, pl.scan_parquet(source), settings)
+            source = b"".join(_blocks(stream, stream, settings)) if depth else stream
+            yield from_frame(name, pl.scan_parquet(source))
         elif magic == b"\xd0\xcf\x11\xe0":
             raise LfektError("an old or locked Excel workbook; save it as xlsx or CSV")
         else:
-            encoding = settings.encoding or _encoding(stream, settings)
-            raw = _from_text(name, _decoded(stream, encoding, settings), settings)
-            yield replace(raw, assumed_western=not settings.encoding and encoding in NARROW[1:])
+            yield _from_text(name, _decoded(stream, magic, settings), settings)
 
 
 def _gunzipped(stream: IO[bytes]) -> IO[bytes]:
@@ -138,23 +146,17 @@ def _archive(name: str, stream: IO[bytes], settings: DataSettings, depth: int) -
 
 
 def _sheets(name: str, data: bytes, settings: DataSettings) -> Iterator[Raw]:
-    """Every sheet that is a log. Others, such as notes and summaries, are passed over."""
     import fastexcel
 
-    refusals = []
     try:
         book = fastexcel.read_excel(data)
         for sheet in book.sheet_names:
             cells = book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="string").to_polars()
-            text = cells.write_csv(include_header=False) if cells.width else ""
-            try:
-                yield replace(_from_text(f"{name}/{sheet}", iter([text]), settings), separator="")
-            except LfektError as error:
-                refusals.append(error)
+            if cells.width:
+                found = _from_text(f"{name}/{sheet}", iter([cells.write_csv(include_header=False)]), settings)
+                yield replace(found, separator="", sheet=True)
     except fastexcel.FastExcelError as error:
         raise OSError(error) from error
-    if len(refusals) == len(book.sheet_names):
-        raise refusals[0]
 
 
 def _check_size(size: int, settings: DataSettings) -> None:
@@ -165,58 +167,50 @@ def _check_size(size: int, settings: DataSettings) -> None:
         )
 
 
-def _bytes(stream: IO[bytes], settings: DataSettings) -> Iterator[bytes]:
-    while block := stream.read(BLOCK):
+def _blocks(reader: IO[Any], stream: IO[bytes], settings: DataSettings) -> Iterator[Any]:
+    while block := reader.read(BLOCK):
         _check_size(stream.tell(), settings)
         yield block
 
 
-def _encoding(stream: IO[bytes], settings: DataSettings) -> str:
-    """Single-byte code pages cannot be told apart in a column of names, so only the Western one is tried."""
-    # Plain ASCII says nothing of the encoding, and a file can open with gigabytes of it.
-    telling = next((block for block in _bytes(stream, settings) if not block.isascii() or 0 in block), b"")
-    stream.seek(0)
-    sample = telling.rstrip(bytes(range(128, 256))) if len(telling) == BLOCK else telling  # no cut character
-    known = WIDE if sample[:16].count(0) > 2 or sample.startswith((b"\xff\xfe", b"\xfe\xff")) else NARROW
-    matches = charset_normalizer.from_bytes(sample, cp_isolation=known, threshold=1e9)
-    return min(
-        (name for match in matches for name in match.could_be_from_charset), key=known.index, default="utf_8"
-    )
+def _western(error: UnicodeError) -> tuple[str, int]:
+    """A byte that is not UTF-8 is Windows-1252's, whatever the rest of the file is.
+
+    Western words have no long runs of such bytes. Those of other code pages cannot be told apart.
+    """
+    assert isinstance(error, UnicodeDecodeError)
+    if re.match(rb"[\xb0-\xfe]{4}", error.object[error.start : error.start + 4]):
+        raise LfektError(
+            "is not UTF-8: name its code page, as with --set data.encoding=cp1251, or gbk, or cp1252"
+        )
+    return error.object[error.start : error.start + 1].decode("cp1252", "backslashreplace"), error.start + 1
 
 
-def _decoded(stream: IO[bytes], encoding: str, settings: DataSettings) -> Iterator[str]:
+codecs.register_error("lfekt.western", _western)
+
+
+def _decoded(stream: IO[bytes], magic: bytes, settings: DataSettings) -> Iterator[str]:
     """Blocks of text, with every line ending as a newline."""
+    unicode = json.detect_encoding(magic)
+    encoding = settings.encoding if settings.encoding and unicode == "utf-8" else unicode
+    errors = "lfekt.western" if encoding.startswith("utf-8") else "backslashreplace"  # which keeps ids apart
     try:
-        "".encode(encoding)
+        text = io.TextIOWrapper(stream, encoding, errors)
     except LookupError:
         raise LfektError(f"unknown data.encoding {encoding!r}") from None
-    decoder = codecs.getincrementaldecoder(encoding)("backslashreplace")  # which never makes two ids one
-    newlines = io.IncrementalNewlineDecoder(decoder, translate=True)
-    for block in _bytes(stream, settings):
-        yield newlines.decode(block).replace("\ufeff", "")
-    yield newlines.decode(b"", final=True)
-
-
-def read_text(path: Path) -> str:
-    """A small file, decoded as a log would be, so that its ids match a log's."""
-    with path.open("rb") as stream:
-        return "".join(_decoded(stream, _encoding(stream, DataSettings()), DataSettings()))
+    return (block.replace("\ufeff", "") for block in _blocks(text, stream, settings))
 
 
 def _from_text(name: str, blocks: Iterator[str], settings: DataSettings) -> Raw:
-    first = next(blocks)
+    first = next(blocks, "")
     if not first.strip():
         raise LfektError("the log is empty")
     if "\0" in first[:100]:
         raise LfektError("is not text, Parquet, xlsx, gzip or zip")
     blocks = chain([first], blocks)
-    if re.match(r"\s*\[\s*\{", first):
-        raise LfektError("is one JSON array; save it as JSON Lines, one object to a line")
+    if re.match(r'\s*(?:\[\s*\{|\{\s*\n|\{\s*"\w+"\s*:\s*\[\s*\{[^\n]*\s*\Z)', first):
+        return nested.from_document(name, blocks)
     if re.match(r'(?:[^,;\t\n]*\n){0,3}\s*\{\s*"', first):
-        return from_json_lines(name, blocks, settings)
-    sizes = {layout: size for size, layout in formats.LINE_FORMATS.items()}
-    size = sizes.get(formats.named(settings.format).name) if settings.format else lines.detect(first)
-    if size:
-        return from_lines(name, blocks, size, settings)
-    reading, separator, rows = delimited.read(blocks, settings)
-    return Raw(name, reading, rows, separator)
+        return nested.from_lines(name, blocks)
+    layout = lines.detect(first, settings.format)
+    return lines.read(name, blocks, layout) if layout else delimited.read(name, blocks, settings)

@@ -1,62 +1,153 @@
-"""Moments as people write them, to UTC."""
+"""Moments as people write them, to UTC: ISO, Unix time, `data.time_format`, or whatever dateutil can read."""
 
+import re
 import zoneinfo
+from dataclasses import replace
+from datetime import datetime
 
 import polars as pl
+from dateutil import parser
 
-from lfekt.data import values
+from lfekt.data.reading import question
 from lfekt.errors import LfektError
 from lfekt.settings import DataSettings
 
-UTC = pl.Datetime("us", "UTC")
+UTC, LOCAL = pl.Datetime("us", "UTC"), pl.Datetime("us")
+UNITS = {"seconds": 1e6, "milliseconds": 1e3, "microseconds": 1.0, "order": 1e3}  # in microseconds
 
-_SPREADSHEET_DAYS = (30_000, 60_000)  # 1982 to 2064, in days since 1899-12-30
-_UNIX_DAY = 25_569
-_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
-_CLOCK = (
-    r"(?:[\s,t_]+(?:at\s)?(?<hour>\d\d?)[:.h](?<minute>\d\d)(?:[:.](?<second>\d\d)(?:[.,](?<fraction>\d+))?)?)?"
-    r"\s*(?:(?<half>[ap])\.?\s?m\.?)?\s*(?<zone>z|utc|gmt)?\s*(?:(?<sign>[+-])(?<hours>\d\d?):?(?<minutes>\d\d)?)?"
-)
+_UNIX = (6.3e8, 4.2e9)  # seconds, from 1990 to 2100
+_SPREADSHEET_DAYS, _UNIX_DAY = (30_000, 60_000), 25_569  # 1982 to 2064, in days since 1899-12-30
+_DIGITS = r"^(?:19|20)\d\d[01]\d[0-3]\d(?:\d{6})?$"
+# Hours from UTC, for the short names that mean one thing.
+_ZONES = {
+    "UTC": 0,
+    "GMT": 0,
+    "Z": 0,
+    "EST": -5,
+    "EDT": -4,
+    "CDT": -5,
+    "MST": -7,
+    "MDT": -6,
+    "PST": -8,
+    "PDT": -7,
+}
+_ZONES |= {"CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9}
+_NUMERALS = r"^(?:[A-Za-z]+,? )?(\d\d?)[-/. ]+(\d\d?)[-/. ]+\d{2,4}"  # day and month, in either order
 _WRITTEN = (
-    r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s)?"
-    r"(?<a>\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?[-/.\s]+(?<b>\d\d?|[a-z]{3,9})(?:st|nd|rd|th)?[-/.,\s]+(?<c>\d{1,4})"
-    rf"{_CLOCK}$"
+    rf"^\d{{4}}[-/.]\d\d?[-/.]\d|{_NUMERALS}|\d\d?[ -][A-Za-z]{{3,9}}[ -]\d\d|[A-Za-z]{{3,9}} \d\d?,? \d{{4}}"
 )
+_CLOCK = r"(?s)^(.*?\d.*?)(?:[\s,T_]+(\d\d?)[:.h]([0-5]\d)(?:[:.]([0-5]\d(?:[.,]\d+)?))?(.*))?$"
 
 
-def is_counter(text: pl.Series) -> bool:
-    """Whether a column counts steps or seconds from a moment that it does not name, and so is no date."""
-    number = text.cast(pl.Float64, strict=False).drop_nulls()
-    if len(number) * 2 < text.count():
-        return False
-    dated = (
-        number.is_between(*_SPREADSHEET_DAYS) | number.is_between(19_700_101, 21_001_231) | (number >= 1e8)
+def _unix(number: pl.Expr) -> pl.Expr:
+    """Microseconds, where a number is a Unix time in any unit."""
+    return pl.coalesce(
+        pl.when((number / unit).is_between(*_UNIX)).then(number * (1e6 / unit)) for unit in (1, 1e3, 1e6, 1e9)
     )
-    return bool(dated.sum() < 0.9 * len(number))
 
 
-def moments(text: pl.Series, settings: DataSettings, zones: pl.Series | None = None) -> pl.Series:
-    """Unix time in any unit, spreadsheet days, or a written date. `zones` names each row's time zone."""
-    local, exact = _iso(text)
-    for read in (_numeric, _written):
+def _share_of_dates(text: pl.Series) -> float:
+    """Of a column of numbers. Zero stands for none."""
+    number = pl.first().cast(pl.Float64, strict=False)
+    fractional = pl.first().str.contains(r"\.\d{4}").mean() > 0.5  # unlike seconds of the day
+    days = number.is_between(*_SPREADSHEET_DAYS) & (fractional | ("date" in text.name.lower()))
+    dated = _unix(number).is_not_null() | days | pl.first().str.contains(_DIGITS)
+    return float(text.to_frame().select(dated.filter(number != 0).mean()).item() or 0)
+
+
+def are_numbers(text: pl.Series) -> bool:
+    some = text.drop_nulls().head(1000)
+    numeric = some.str.contains(r"^-?[\d\s,.']*\d(?:[eE]\+?\d+)?$") & ~some.str.contains(_NUMERALS)
+    return 2 * int(numeric.sum()) > len(some)
+
+
+def look_like_times(text: pl.Series) -> bool:
+    text = text.filter(text != "")
+    return len(text) > 0 and max(_share_of_dates(text), text.str.contains(_WRITTEN).sum() / len(text)) >= 0.9
+
+
+def only_give_order(numbers: pl.Series) -> bool:
+    """Whether numbers count steps or seconds from a moment that they do not name, and so are no dates."""
+    if 0.1 < (share := _share_of_dates(numbers)) < 0.9:
+        answers = (
+            ("time_format=milliseconds", "(or seconds) if they count on from one moment"),
+            ("time_format=order", "if they only give the order"),
+        )
+        raise question(f"only some numbers in {numbers.name!r} could be Unix times", *answers)
+    return share < 0.9
+
+
+def day_first(text: pl.Series, settled: bool | None) -> bool | None:
+    """For dates such as 01/02/2024. None if no date depends on it."""
+    dates = text.filter(text.str.contains(_NUMERALS)).unique().sort()
+    a, b = dates.str.extract_groups(_NUMERALS).struct.unnest().cast(pl.Int64)
+    shown = {
+        first: found[0]
+        for first, later in ((True, a > 12), (False, b > 12))
+        if len(found := dates.filter(later))
+    }
+    if settled is not None and (not settled) in shown:
+        order = f"{'month' if settled else 'day'} first"
+        raise LfektError(
+            f"{shown[not settled]!r} has the {order}, but data.day_first is {str(settled).lower()}"
+        )
+    if len(shown) == 2:
+        raise LfektError(
+            f"{shown[True]!r} has the day first and {shown[False]!r} the month: write all dates one way"
+        )
+    if settled is None and not shown and len(unclear := dates.filter(a != b)):
+        answers = ("day_first=true", "if the day is first"), ("day_first=false", "if the month is")
+        raise question(f"day and month cannot be told apart in dates such as {unclear[0]!r}", *answers)
+    return next(iter(shown), settled)
+
+
+def moments(
+    text: pl.Series, settings: DataSettings, zones: pl.Series | None = None
+) -> tuple[pl.Series, bool | None]:
+    """And whether the day comes first. `zones` names each row's time zone."""
+    (local, exact), first = _iso(text), settings.day_first
+    for read in (_declared,) if settings.time_format else (_numeric, _written):
         unread = (text.is_not_null() & local.is_null() & exact.is_null()).arg_true()
         if len(unread):
-            found_local, found_exact = read(text.gather(unread), settings)
-            local.scatter(unread, found_local)
-            exact.scatter(unread, found_exact)
+            rest = text.gather(unread)
+            first = day_first(rest, first) if read is _written else first
+            for column, found in zip(
+                (local, exact), read(rest, replace(settings, day_first=first)), strict=True
+            ):
+                column.scatter(unread, found)
     if zones is not None:
-        for zone in set(zones.drop_nulls().unique()) & zoneinfo.available_timezones():
-            exact = exact.fill_null(_in_utc(local.set(zones.ne_missing(zone), None), zone))
-    exact = exact.fill_null(_in_utc(local, settings.timezone))
-    return exact.set(~exact.dt.year().is_between(1971, 2200), None)
+        for zone in zones.drop_nulls().unique():
+            exact = exact.fill_null(_in_utc(local.set(zones.ne_missing(zone), None), _zone(zone, settings)))
+    exact = exact.fill_null(_in_utc(local, settings.timezone or "UTC"))
+    return exact if settings.time_format else exact.set(~exact.dt.year().is_between(1971, 2200), None), first
+
+
+def zone_of(settings: DataSettings) -> zoneinfo.ZoneInfo:
+    try:
+        return zoneinfo.ZoneInfo(settings.timezone or "UTC")
+    except (KeyError, ValueError, OSError):
+        raise LfektError(
+            f"unknown data.timezone {settings.timezone!r}; give a name such as Europe/Paris"
+        ) from None
+
+
+def _zone(name: str, settings: DataSettings) -> str:
+    if name.upper() in _ZONES:
+        return f"Etc/GMT{-_ZONES[name.upper()]:+}"
+    if name in zoneinfo.available_timezones():
+        return name
+    if not settings.timezone:
+        raise question(
+            f"the time zone {name!r} could be several", ("timezone=ZONE", "to name it, as in Europe/London")
+        )
+    return settings.timezone
 
 
 def _in_utc(local: pl.Series, zone: str) -> pl.Series:
-    try:
-        aware = local.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
-    except pl.exceptions.ComputeError:
-        raise LfektError(f"unknown data.timezone {zone!r}; give a name such as Europe/Paris") from None
-    return aware.dt.convert_time_zone("UTC")
+    zone_of(DataSettings(timezone=zone))
+    return local.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null").dt.convert_time_zone(
+        "UTC"
+    )
 
 
 # Each reader gives the times that name no zone, and those that do.
@@ -72,83 +163,82 @@ def _iso(text: pl.Series) -> tuple[pl.Series, pl.Series]:
     return moment.set(zulu, None), moment.set(~zulu, None).cast(UTC)
 
 
-def _numeric(text: pl.Series, settings: DataSettings) -> tuple[pl.Series, pl.Series]:
-    text = text.set(~text.str.contains(r"^[\d\s,.']+$|^\d\.\d{9,}[eE]\+?\d+$"), None)
-    text = values.numbers(text, ";", settings.decimal_comma, whole=False)
-    number = pl.col("number")
-    micros = (
-        pl.when(number >= 1e17)
-        .then(number / 1e3)
-        .when(number >= 1e14)
-        .then(number)
-        .when(number >= 1e11)
-        .then(number * 1e3)
-        .when(number >= 1e8)
-        .then(number * 1e6)
+def _days(number: pl.Expr) -> pl.Expr:
+    return (((number - _UNIX_DAY) * 864e5).round() * 1e3).cast(pl.Int64, strict=False).cast(LOCAL)
+
+
+def _numeric(text: pl.Series, settings: DataSettings) -> pl.DataFrame:
+    rounded = pl.first().str.contains(r"^\d\.\d{0,8}[eE]")  # by a spreadsheet, to hours or worse
+    number, digits = (
+        pl.when(~rounded).then(pl.first().cast(pl.Float64, strict=False)),
+        pl.when(pl.first().str.contains(_DIGITS)).then(pl.first()),
     )
-    days = pl.when(number.is_between(*_SPREADSHEET_DAYS)).then(((number - _UNIX_DAY) * 864e5).round() * 1e3)
-    digits = pl.when(pl.col("text").str.contains(r"^(?:19|20)\d{6}(?:\d{6})?$")).then("text")
     local = pl.coalesce(
-        days.cast(pl.Int64).cast(pl.Datetime("us")),
+        pl.when(number.is_between(*_SPREADSHEET_DAYS)).then(_days(number)),
         digits.str.pad_end(14, "0").str.to_datetime("%Y%m%d%H%M%S", time_unit="us", strict=False),
     )
-    frame = pl.DataFrame({"text": text, "number": text.cast(pl.Float64, strict=False)})
-    exact = pl.when(local.is_null()).then(micros.round().cast(pl.Int64, strict=False).cast(UTC))
-    found = frame.select(local=local, exact=exact)
-    return found["local"], found["exact"]
+    exact = pl.when(local.is_null()).then(_unix(number).round().cast(pl.Int64, strict=False).cast(UTC))
+    return text.to_frame().select(local=local, exact=exact)
 
 
-def _written(text: pl.Series, settings: DataSettings) -> tuple[pl.Series, pl.Series]:
-    parts = text.str.to_lowercase().str.extract_groups(_WRITTEN).struct.unnest()
-
-    def number(name: str) -> pl.Expr:
-        return pl.col(name).cast(pl.Int64, strict=False)
-
-    def month(name: str) -> pl.Expr:
-        return pl.col(name).str.head(3).replace_strict(_MONTHS, range(1, 13), default=number(name))
-
-    year_first = (pl.col("a").str.len_bytes() == 4) & number("a").is_not_null()
-    numerals = ~year_first & number("a").is_not_null() & number("b").is_not_null()
-    both = parts.select(a=number("a"), b=number("b"), text=text).filter(parts.select(numerals).to_series())
-    day_first = pl.when(numerals).then(_is_day_first(both, settings)).otherwise(number("a").is_not_null())
-    short_year = number("c") + pl.when(number("c") < 70).then(2000).when(number("c") < 100).then(
-        1900
-    ).otherwise(0)
-    half = pl.col("half")
-    fields = [
-        pl.when(year_first).then(number("a")).otherwise(short_year),
-        pl.when(year_first | day_first).then(month("b")).otherwise(month("a")),
-        pl.when(year_first).then(number("c")).when(day_first).then(number("a")).otherwise(number("b")),
-        pl.when(half.is_null())
-        .then(number("hour").fill_null(0))
-        .otherwise(number("hour") % 12 + 12 * (half == "p")),
-        number("minute").fill_null(0),
-        number("second").fill_null(0),
-        pl.col("fraction").fill_null("0"),
-    ]
-    moment = pl.format("{}-{}-{} {}:{}:{}.{}", *fields).str.to_datetime(
-        "%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False
+def _declared(text: pl.Series, settings: DataSettings) -> pl.DataFrame:
+    form, number = settings.time_format or "", pl.first().cast(pl.Float64, strict=False)
+    if form in UNITS:
+        found = (number * UNITS[form]).round().cast(pl.Int64, strict=False).cast(UTC)
+    elif form == "days":
+        found = _days(number)
+    elif "%" in form:
+        found = pl.first().str.to_datetime(form.replace(".%f", "%.f"), time_unit="us", strict=False)
+    else:
+        raise LfektError(f"data.time_format is {', '.join(UNITS)}, days, or a pattern such as %d.%m.%Y %H:%M")
+    try:
+        read = text.to_frame().select(found).to_series()
+    except pl.exceptions.PolarsError as error:
+        raise LfektError(f"data.time_format cannot be {form!r}: {str(error).splitlines()[0]}") from None
+    nothing = read.clear(len(read))
+    return pl.DataFrame(
+        {"local": nothing.cast(LOCAL), "exact": read}
+        if read.dtype == UTC
+        else {"local": read, "exact": nothing.cast(UTC)}
     )
-    east = (number("hours") * 60 + number("minutes").fill_null(0)) * pl.when(pl.col("sign") == "-").then(
-        -1
-    ).otherwise(1)
-    zoned = pl.col("zone").is_not_null() | pl.col("sign").is_not_null()
-    found = parts.with_columns(moment=moment).select(
-        local=pl.when(~zoned).then("moment"),
-        exact=pl.when(zoned).then(pl.col("moment") - pl.duration(minutes=east.fill_null(0))).cast(UTC),
+
+
+def _written(text: pl.Series, settings: DataSettings) -> pl.DataFrame:
+    """dateutil takes one value at a time, so it is given each distinct hour, and the minutes are added."""
+
+    def offset(name: str | None, seconds: int | None) -> int | None:
+        if name and seconds is None:
+            _zone(name, settings)
+            return _ZONES[name.upper()] * 3600 if name.upper() in _ZONES else None
+        return seconds
+
+    def parsed(hour: str) -> tuple[datetime | None, float | None]:
+        hour = re.sub(r"(?i)(utc|gmt)(?=[+-])", "", hour)  # dateutil would take GMT+3 for west of Greenwich
+        first = bool(settings.day_first and re.match(_NUMERALS, hour))
+        try:
+            found = parser.parse(hour, dayfirst=first, default=datetime(1, 1, 1), tzinfos=offset)
+        except (ValueError, OverflowError):
+            return None, None
+        east = found.utcoffset()
+        return found.replace(tzinfo=None), None if east is None else east.total_seconds()
+
+    parts = (
+        text.set(~text.str.contains(_WRITTEN + r"|\d(?:st|nd|rd|th)\b|^\d{8}T"), None)
+        .str.extract_groups(_CLOCK)
+        .struct.unnest()
     )
-    return found["local"], found["exact"]
+    day, hour, minute, second, rest = map(pl.nth, range(5))
+    past_hour = minute.cast(pl.Float64).fill_null(0) * 60 + second.str.replace(",", ".").cast(
+        pl.Float64
+    ).fill_null(0)
+    parts = parts.select(hour=pl.coalesce(pl.format("{} {}:00{}", day, hour, rest), day), past_hour=past_hour)
+    hours = [(hour, *parsed(hour)) for hour in parts["hour"].drop_nulls().unique()]
+    known = pl.DataFrame(hours, {"hour": pl.String, "moment": LOCAL, "east": pl.Float64}, orient="row")
 
+    def later(seconds: pl.Expr) -> pl.Expr:
+        return pl.col("moment") + pl.duration(microseconds=(seconds * 1e6).round().cast(pl.Int64))
 
-def _is_day_first(dates: pl.DataFrame, settings: DataSettings) -> bool:
-    """For dates such as 01/02/2024, whose first two numbers are `a` and `b`."""
-    unclear = dates.filter(pl.col("a") != pl.col("b"))
-    if settings.day_first is not None or unclear.is_empty():
-        return bool(settings.day_first)
-    days, months = (unclear["a"] > 12).any(), (unclear["b"] > 12).any()
-    if days != months:
-        return days
-    raise LfektError(
-        f"day and month cannot be told apart in dates such as {unclear['text'][0]!r}; "
-        "--set data.day_first=true or false"
+    return parts.join(known, "hour", "left", maintain_order="left").select(
+        local=pl.when(pl.col("east").is_null()).then(later(pl.col("past_hour"))),
+        exact=later(pl.col("past_hour") - pl.col("east")).cast(UTC),
     )

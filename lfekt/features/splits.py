@@ -1,13 +1,13 @@
 """Which students train, validate and test, in each fold."""
 
-import csv
 import hashlib
 from pathlib import Path
 
 import polars as pl
 
-from lfekt.data.sources import read_text
+from lfekt.data import sidetables
 from lfekt.errors import LfektError
+from lfekt.settings import DataSettings
 
 TEST_SHARE = 0.3
 PARTS = ("train", "valid", "test")
@@ -44,21 +44,13 @@ def by_protocol(students: pl.Series, folds: int) -> pl.DataFrame:
 def _read(path: Path) -> dict[str, str]:
     if not path.is_file():
         raise LfektError(f"{path}: no such split file")
-    lines = read_text(path).split("\n")
-    for at, line in enumerate(lines[:50]):
-        for separator in ",;\t|":
-            header = [name.strip(' "').lower() for name in line.split(separator)]
-            if {"student", "part"} <= set(header):
-                reader = csv.DictReader(
-                    lines[at + 1 :], header, restval="", delimiter=separator, skipinitialspace=True
-                )
-                return _parts(path, [(row["student"].strip(), row["part"].strip().lower()) for row in reader])
-    raise LfektError(f"{path}: a split file needs the columns student and part")
-
-
-def _parts(path: Path, rows: list[tuple[str, str]]) -> dict[str, str]:
+    rows = (
+        sidetables.read("split", path, DataSettings())
+        .select("student", pl.col("part").str.to_lowercase())
+        .rows()
+    )
     parts: dict[str, str] = {}
-    for student, spelled in filter(any, rows):
+    for student, spelled in rows:
         part = _SPELLINGS.get(spelled, spelled)
         if part not in (*PARTS, "unused"):
             raise LfektError(

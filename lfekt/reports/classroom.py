@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from lfekt.data.combining import Log
 from lfekt.errors import LfektError
 from lfekt.reports import pages
 from lfekt.text import natural
@@ -94,7 +95,7 @@ def _student(
         for group in (list(counted), *([concept] for concept in review))
         if group
     ]
-    first, end = states[0].history.start, at or last.history.start
+    first, end = states[0].history.latest, at or last.history.latest
     period = (first // 1000, end // 1000) if first and end else None
     return Student(
         name, last.answers, concepts, curves[0][-1] if curves else None, review, exercise, period, curves
@@ -109,6 +110,14 @@ def _students(predictor: Predictor, table: pl.DataFrame, at: int | None) -> Iter
 
     for name, states in logs.journeys(predictor, table, stops):
         yield _student(predictor, name, states, at, exercises)
+
+
+def _names(roster: pl.DataFrame) -> dict[str, str]:
+    """Namesakes keep their ids too."""
+    shown = (
+        pl.when(pl.col("name").is_unique()).then("name").otherwise(pl.format("{} ({})", "name", "student"))
+    )
+    return dict(roster.drop_nulls("name").select("student", shown).rows())
 
 
 def _concepts(students: list[Student], names: dict[str, str]) -> list[Concept]:
@@ -155,17 +164,18 @@ def _day(time: datetime) -> str:
     return f"{time.day} {time:%B %Y}"
 
 
-def write(
-    predictor: Predictor, table: pl.DataFrame, names: dict[str, str], at: int | None, title: str, out: Path
-) -> Path:
+def write(predictor: Predictor, table: pl.DataFrame, log: Log, at: int | None, title: str, out: Path) -> Path:
     if (count := table["student"].n_unique()) > MAX_STUDENTS:
         raise LfektError(
             f"The log has {count:,} students, and a report takes {MAX_STUDENTS:,}: "
             "give it one class's log, or use `lfekt mastery`."
         )
-    at = at if predictor.timed and table["start"].count() else None
-    students = list(_students(predictor, table, at))
-    concepts = _concepts(students, names)
+    at = at if predictor.timed and logs.stamps(table).count() else None
+    names = _names(log.students)
+    students = [
+        each._replace(name=names.get(each.name, each.name)) for each in _students(predictor, table, at)
+    ]
+    concepts = _concepts(students, log.concept_names)
     if not concepts:
         raise LfektError("No answer in the log has a concept, so there is no mastery to report.")
     # A concept that few students have practised says little about the class.
@@ -174,7 +184,7 @@ def write(
     review = sorted(
         (each for each in shared if each.levels[0]), key=lambda each: (-each.levels[0], each.average)
     )
-    days = table["start"].drop_nulls().sort()
+    days = logs.stamps(table).drop_nulls().sort()
     script = pages.render("report.js")
     return pages.write(
         "report.html",

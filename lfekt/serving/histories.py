@@ -1,110 +1,78 @@
-"""A request's rows to a row each in reply. Nothing is kept between requests."""
+"""A request's rows to a row each in reply. They are read as the model's log was, and nothing is kept."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
 import polars as pl
 
+from lfekt.data import nested
+from lfekt.data.combining import Log
+from lfekt.data.ingest import read_log
+from lfekt.data.reading import at_hand
 from lfekt.errors import LfektError
-from lfekt.features.answers import Array
 from lfekt.tracing import logs, values
 from lfekt.tracing.predictor import Predictor
 
-_SCHEMA = pl.Schema(
-    {
-        "student": pl.String(),
-        "exercise": pl.String(),
-        "concepts": pl.List(pl.String),
-        "correct": pl.Int8(),
-        "start": pl.Int64(),
-        "answer_time": pl.Float64(),
-        "hints": pl.Int32(),
-        "order": pl.Float64(),
-    }
-)
-
 
 class Reply(NamedTuple):
-    student: list[str]
-    exercise: list[str]
-    p: list[float]
+    student: list[str | None]
+    exercise: list[str | None]
+    p: list[float | None]  # None for a row that is neither an answer nor a candidate, such as a lecture
     mastery: list[list[dict[str, Any]]]  # on each student's last row of the request, and empty on the others
 
 
-def _row(predictor: Predictor, sent: Mapping[str, Any]) -> tuple[Any, ...]:
-    exercise, correct = values.name(sent["exercise"], "exercise"), sent.get("correct")
-    answered, concepts = not values.is_missing(correct), sent.get("concepts")
-    # An answer with no concepts beside others that have some is untagged, as in a log.
-    named = (
-        "concepts" in sent if answered else isinstance(concepts, Iterable) or not values.is_missing(concepts)
-    )
-    return (
-        values.name(sent["student"], "student"),
-        exercise,
-        values.concepts(concepts) if named else predictor.usual_concepts(exercise),
-        values.correct(correct) if answered else None,
-        values.moment(sent.get("start")),
-        values.seconds(sent.get("answer_time")),
-        values.hints(sent.get("hints")),
-        values.number(sent.get("order"), "order"),
-    )
-
-
-def _check_spelling(predictor: Predictor, sent: list[Mapping[str, Any]]) -> None:
+def _check_spelling(predictor: Predictor, cells: list[Any]) -> None:
     """MLflow reads a CSV column of digits as numbers, which would turn the concept 1.10 into 1.1."""
-    numbers = {each["concepts"] for each in sent if isinstance(each.get("concepts"), int | float)}
+    numbers = {cell for cell in cells if isinstance(cell, int | float) and not values.is_missing(cell)}
     known = pl.Series(predictor.encoder.concepts if numbers else [], dtype=pl.String)
     for concept, number in zip(known, known.cast(pl.Float64, strict=False), strict=True):
-        if number in numbers and concept != values.name(number, "concept"):
+        if number in numbers and values.spelt(concept) != values.name(number, "concept"):
             raise LfektError(f"The concept {concept} arrived as a number: send JSON, with concepts as text.")
 
 
-def _read(predictor: Predictor, sent: list[Mapping[str, Any]]) -> pl.DataFrame:
-    _check_spelling(predictor, sent)
-    rows = []
-    for number, each in enumerate(sent, 1):
-        try:
-            rows.append(_row(predictor, each))
-        except LfektError as error:
-            raise LfektError(f"Row {number}: {error}") from None
-    return pl.DataFrame(rows, _SCHEMA, orient="row").with_row_index("row")
-
-
-def _histories(answers: pl.DataFrame) -> pl.DataFrame:
-    """The interaction table. A student's answers go by `order` or `start` if all have it, else as sent."""
-    order, start = (
-        pl.when(pl.col(name).is_not_null().all().over("student")).then(name) for name in ("order", "start")
-    )
-    return answers.sort("student", order, start, "row").with_columns(
-        pl.col("start").cast(pl.Datetime("us", "UTC")), order=pl.int_range(pl.len()).over("student")
-    )
-
-
-def _next(predictor: Predictor, table: pl.DataFrame, candidates: pl.DataFrame) -> Iterator[tuple[Any, Array]]:
-    """The rows of some candidates, and their chances after all of their student's answers."""
-    asking = table.filter(pl.col("student").is_in(candidates["student"].implode()))
-    states = {student: state for student, (state,) in logs.journeys(predictor, asking)}
-    groups = candidates.group_by("student", "start").agg("row", "exercise", "concepts")
-    for student, start, rows, *items in groups.iter_rows():
-        state = states.get(student) or predictor.start()
-        yield rows, predictor.predict(state, zip(*items, strict=True), predictor.next_start(state, start))
+def _with_concepts(predictor: Predictor, log: Log, rows: pl.DataFrame, unnamed: pl.Expr) -> pl.DataFrame:
+    """The `unnamed` rows have their exercise's usual concepts."""
+    rows = logs.prepared(predictor, log, rows)
+    usual = logs.usual_concepts(predictor, rows["exercise"])
+    return rows.with_columns(concepts=pl.when(unnamed).then(usual).otherwise("concepts"))
 
 
 def reply(
     predictor: Predictor, sent: list[Mapping[str, Any]], at: int | None = None, mastery: bool = True
 ) -> Reply:
-    """A row with `correct` is an answer, predicted from those before it. One without might come next."""
-    rows = _read(predictor, sent)
-    table, p = _histories(rows.drop_nulls("correct")), np.empty(len(rows))
-    if len(table):
-        p[table["row"]] = logs.predictions(predictor, table)["p"]
-    if len(table) < len(rows):
-        for places, chances in _next(predictor, table, rows.filter(pl.col("correct").is_null())):
-            p[places] = chances
-    last_rows = dict(rows.select("student", "row").iter_rows())
+    """A row with an outcome is an answer, predicted from those before it. One without might come next."""
+    if not sent:
+        return Reply([], [], [], [])
+    log = read_log(
+        nested.from_records("the request", enumerate(sent, 1)), saved=at_hand(predictor.reading), strict=True
+    )
+    cells = [row.get(log.report.columns.get("concepts", "")) for row in sent]
+    _check_spelling(predictor, cells)
+    lines = [
+        line for line, cell in enumerate(cells, 1) if not isinstance(cell, str) and values.is_missing(cell)
+    ]
+    silent = pl.col("line").is_in(lines) & (pl.col("concepts").list.len() == 0)
+    # Among a student's answers that name concepts, one that names none is untagged, as in a log.
+    table = _with_concepts(predictor, log, log.table.with_columns(log.lines), silent.all().over("student"))
+    asked = _with_concepts(predictor, log, log.candidates, silent)
+    counts = dict(table["student"].value_counts().rows())
+    asked = asked.with_columns(
+        order=pl.col("student").replace_strict(counts, default=0, return_dtype=pl.Int64)
+    )
+    scored = [logs.predictions(predictor, table).with_columns(log.lines)] if len(table) else []
+    scored += [logs.candidate_predictions(predictor, table, asked)] if len(asked) else []
+    by_line = {
+        line: row for rows in scored for line, *row in rows.select("line", "student", "exercise", "p").rows()
+    }
+    for line, into in log.merged.reverse().rows():  # later merges first, since they may take in earlier ones
+        if into in by_line:
+            by_line[line] = by_line[into]
+    students, exercises, p = map(
+        list, zip(*(by_line.get(line, [None] * 3) for line in range(1, len(sent) + 1)), strict=True)
+    )
+    last_rows = {student: row for row, student in enumerate(students)}
     found: list[list[dict[str, Any]]] = [[] for _ in sent]
     if mastery:
         for each in logs.mastery(predictor, logs.until(table, at), at).iter_rows(named=True):
             found[last_rows[each.pop("student")]].append(each)
-    return Reply(rows["student"].to_list(), rows["exercise"].to_list(), p.tolist(), found)
+    return Reply(students, exercises, p, found)

@@ -1,5 +1,6 @@
 """The MLflow model. It is stored as a bundle and a few lines of code, in place of a pickle."""
 
+import json
 import shutil
 import tempfile
 import warnings
@@ -9,6 +10,8 @@ from typing import Any
 
 import lfekt
 from lfekt import environment
+from lfekt.data.formats import USUAL
+from lfekt.data.reading import from_json
 from lfekt.errors import LfektError
 
 environment.prepare()
@@ -27,24 +30,17 @@ _MASTERY = {
     "answers": "long",
     "enough": "boolean",
 }
-# MLflow would refuse whole seconds for a double, or a list of concepts for a string: we check these.
-_OPTIONAL = ("correct", "concepts", "order", "start", "answer_time", "hints")
-_IDS = [schema.ColSpec("string", name) for name in ("student", "exercise")]
-
-SIGNATURE = ModelSignature(
-    inputs=schema.Schema([*_IDS, *(schema.ColSpec(schema.AnyType(), name, False) for name in _OPTIONAL)]),
-    outputs=schema.Schema(
-        [
-            *_IDS,
-            schema.ColSpec("double", "p"),
-            schema.ColSpec(
-                schema.Array(schema.Object([schema.Property(*each) for each in _MASTERY.items()])), "mastery"
-            ),
-        ]
-    ),
-    params=schema.ParamSchema(
-        [schema.ParamSpec("at", "string", ""), schema.ParamSpec("mastery", "boolean", True)]
-    ),
+_REPLY = schema.Schema(
+    [
+        *(schema.ColSpec("string", name) for name in ("student", "exercise")),
+        schema.ColSpec("double", "p"),
+        schema.ColSpec(
+            schema.Array(schema.Object([schema.Property(*each) for each in _MASTERY.items()])), "mastery"
+        ),
+    ]
+)
+_PARAMS = schema.ParamSchema(
+    [schema.ParamSpec("at", "string", ""), schema.ParamSpec("mastery", "boolean", True)]
 )
 # This runs against the stored copy of the package or, if it is imported already, against a later release.
 _LOADER = """from lfekt.serving.pyfunc import TracingModel
@@ -53,7 +49,25 @@ from mlflow.models import set_model
 set_model(TracingModel())
 """
 # What a prediction imports. The package itself travels with the model, so no index is asked for it by name.
-_IMPORTED = "charset-normalizer filelock mlflow numba numpy pandas polars pyarrow rpds-py safetensors torch"
+_IMPORTED = "filelock mlflow numba numpy pandas polars pyarrow python-dateutil rpds-py safetensors torch"
+
+
+def signature(bundle: Path) -> ModelSignature:
+    """MLflow drops a column that this does not list, so it lists the model's own and every usual name.
+
+    Only ids have a type, which keeps `007` as it is in a CSV. The reader checks the rest.
+    """
+    reading = from_json(json.loads((bundle / "bundle.json").read_text())["notes"].get("reading"))
+    own = [
+        (role, each) for role, name in reading.columns.items() if name for each in (name, name.split(".")[0])
+    ]
+    usual = [(role, name) for role, names in USUAL.items() for name in names.replace(";", "").split()]
+    ids = {name for role, name in own + usual if role in ("student", "exercise")} - {
+        name.split(".")[0] for _, name in own if "." in name
+    }
+    names = dict.fromkeys(name for _, name in own + usual)
+    inputs = [schema.ColSpec("string" if name in ids else schema.AnyType(), name, False) for name in names]
+    return ModelSignature(schema.Schema(list(inputs)), _REPLY, _PARAMS)
 
 
 def pip_requirements() -> list[str]:
@@ -65,7 +79,7 @@ class TracingModel(PythonModel):
     def load_context(self, context: Any) -> None:
         self.predictor = lfekt.Tracer.load(context.artifacts["bundle"]).predictor
         # Compile the kernels for whole histories now, and not during the first request.
-        self.predict(context, pd.DataFrame({"student": ["a"] * 100, "exercise": "b", "correct": 1}))
+        self.predict(context, pd.DataFrame({"student": "a", "exercise": range(100), "correct": True}))
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         from lfekt.serving.histories import reply
@@ -73,7 +87,7 @@ class TracingModel(PythonModel):
 
         asked = params or {}
         try:
-            at, rows = moment(asked.get("at"), "at"), model_input.to_dict("records")
+            at, rows = moment(asked.get("at"), "at", self.predictor.reading), model_input.to_dict("records")
             return pd.DataFrame(reply(self.predictor, rows, at, asked.get("mastery", True))._asdict())
         except LfektError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None
@@ -82,7 +96,7 @@ class TracingModel(PythonModel):
 def save(bundle: Path, folder: Path) -> None:
     """Write the model to a new `folder`, with the bundle in `artifacts/bundle`."""
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
-        # An example would be run, which loads torch and the kernels, only to check the signature above.
+        # An example would be run, which loads torch and the kernels, only to check the signature.
         warnings.filterwarnings("ignore", ".*An input example was not provided")
         # MLflow names an artifact after its folder.
         named = shutil.copytree(bundle, Path(scratch, "bundle"))
@@ -93,6 +107,6 @@ def save(bundle: Path, folder: Path) -> None:
             python_model=str(loader),
             artifacts={"bundle": str(named)},
             code_paths=[str(Path(lfekt.__file__).parent)],
-            signature=SIGNATURE,
+            signature=signature(bundle),
             pip_requirements=pip_requirements(),
         )

@@ -1,5 +1,6 @@
 """The pipeline's first fold in this process, with no server, workspace or record."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -8,9 +9,10 @@ from lfekt.data.ingest import read_log
 from lfekt.errors import LfektError
 from lfekt.evaluation import metrics
 from lfekt.evaluation.folds import Fold
+from lfekt.expectations import leaks
 from lfekt.features.splits import split_students
 from lfekt.kernels.backends import choose_device, choose_kernels
-from lfekt.settings import resolve
+from lfekt.settings import DataSettings, resolve
 from lfekt.tracing.tracer import Tracer
 
 
@@ -36,6 +38,8 @@ def fit(
     for line in read.report.lines():
         progress(line)
     table = read.table.lazy()
+    for warning in leaks.screen(table, read.reading):
+        warnings.warn(warning, stacklevel=2)
     fold = Fold.of(table, split_students(table, chosen.folds, chosen.split), 0, read.about())
     bundle = fold.fit(chosen.models[0], chosen, progress=progress)
     scored = fold.test(bundle)
@@ -43,4 +47,7 @@ def fit(
     cpu = choose_device("cpu")  # one answer at a time is quicker there than on a GPU
     if bundle.model.device != cpu:
         bundle.model.place(cpu, choose_kernels("auto", cpu))
-    return Tracer(bundle, chosen.data)
+    return Tracer(
+        bundle,
+        DataSettings(max_set_aside=chosen.data.max_set_aside, max_unpacked_gb=chosen.data.max_unpacked_gb),
+    )

@@ -28,6 +28,7 @@ class Answer(NamedTuple):
     start: int | None  # microseconds since 1970
     answer_time: float | None
     hints: int | None
+    end: int | None = None  # only where the model's clock is not known to mark starts
 
 
 class History(NamedTuple):
@@ -38,10 +39,12 @@ class History(NamedTuple):
     answer_time: float | None = None
     concepts: "HashTrieMap[int, Sequence[int]]" = HashTrieMap()  # see `on`
     exercise: int = 0  # of the last answer
+    stamp: int | None = None  # the last `Answer.end`
 
     def after(self, answers: Iterable[Answer]) -> "History":
         count, start, answer_time, exercise = self.answers, self.start, self.answer_time, self.exercise
         concepts: dict[int, Sequence[int]] = {}
+        stamp = self.stamp
         for answer in answers:
             count += 1
             if answer.start is not None:
@@ -53,8 +56,8 @@ class History(NamedTuple):
                 else:
                     run = min(run, 0) - (FAILED_RETRY if run < 0 and answer.exercise == exercise else 1)
                 concepts[key] = total + 1, right + answer.correct, run
-            exercise = answer.exercise
-        return History(count, start, answer_time, self.concepts.update(concepts), exercise)
+            exercise, stamp = answer.exercise, stamp if answer.end is None else answer.end
+        return History(count, start, answer_time, self.concepts.update(concepts), exercise, stamp)
 
     def on(self, concept: int) -> Sequence[int]:
         """The answers on a concept, how many were right, and the last run: negative if of wrong ones."""
@@ -63,7 +66,14 @@ class History(NamedTuple):
     @property
     def end(self) -> int | None:
         """When the last answer was given."""
-        return None if self.start is None else self.start + round((self.answer_time or 0) * 1e6)
+        if self.stamp is not None or self.start is None:
+            return self.stamp
+        return self.start + round((self.answer_time or 0) * 1e6)
+
+    @property
+    def latest(self) -> int | None:
+        """The last time on the log's own clock."""
+        return self.start if self.stamp is None else self.stamp
 
     def features(self, items: Sequence[Item], start: int | None) -> tuple[Columns, Columns]:
         """The columns and links of each item, if it were put to the student next."""
@@ -87,7 +97,7 @@ class History(NamedTuple):
 
 
 def outcome(answer: Answer) -> Columns:
-    """The columns of `features.OUTCOME`."""
+    """The columns of `encoding.OUTCOME`."""
     return {
         "correct": np.array([answer.correct]),
         "answer_time": buckets.ANSWER_TIME(np.array([answer.answer_time], float)),

@@ -4,10 +4,14 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from lfekt import environment
+from lfekt.data.reading import to_json
 from lfekt.errors import LfektError
+from lfekt.settings import DataSettings, read_file, resolve
 from lfekt.workspace import Workspace
 
 IN_MODEL = "artifacts/bundle"
@@ -23,6 +27,19 @@ def bundle_folder(source: str | Path) -> Iterator[Path]:
         return
     with tempfile.TemporaryDirectory() as scratch:
         yield _download(str(source), scratch)
+
+
+def unsaved_reading(source: str | Path, notes: dict[str, Any]) -> dict[str, Any]:
+    """For a bundle that has none saved: its dataset's settings, and the clock that it learned on."""
+    named = _URI.fullmatch(str(source))
+    file = named and Workspace.locate().dataset(named["name"]).settings_file
+    settings = resolve(read_file(file)).data if file and file.exists() else DataSettings()
+    # With no answer times to tell by, a bare timestamp was taken as the start.
+    if "answer_time" not in notes.get("inputs", ()) and not settings.columns.keys() & {"end", "start"}:
+        stamp = settings.columns.get("timestamp", "timestamp")
+        others = {role: name for role, name in settings.columns.items() if role != "timestamp"}
+        settings = replace(settings, columns=others | {"start": stamp})
+    return to_json(settings)
 
 
 def _download(uri: str, folder: str) -> Path:

@@ -1,7 +1,7 @@
 """Whole logs through a model: predictions, states and mastery."""
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from lfekt.tracing.state import State, Unseen
 
 PIECE = 250_000  # answers featurised at a time
 _COLUMN_OF_INPUT = {"interval": "start", "answer_time": "answer_time", "hints": "hints"}
+Stops = Callable[[list[Answer]], Sequence[int]] | Mapping[str, Sequence[int]]
 MASTERY = pl.Schema(
     {
         "student": pl.String(),
@@ -32,23 +33,35 @@ MASTERY = pl.Schema(
 )
 
 
-def prepared(predictor: Predictor, log: Log) -> pl.DataFrame:
-    """The log's table as this model takes it: with the usual concepts if it names none."""
-    if log.report.found["concepts"]:
-        return log.table
-    exercises = log.table["exercise"].unique()
-    usual = pl.Series(map(predictor.usual_concepts, exercises), dtype=pl.List(pl.String))
-    return log.table.with_columns(
-        concepts=usual.gather(log.table["exercise"].cast(pl.Enum(exercises)).to_physical())
-    )
+def prepared(predictor: Predictor, log: Log, table: pl.DataFrame | None = None) -> pl.DataFrame:
+    """The log's table, or its candidates, as this model takes them: by default with the usual concepts."""
+    table = log.table if table is None else table
+    if spellings := predictor.spellings:
+        table = table.with_columns(
+            pl.col("exercise").replace(spellings),
+            pl.col("concepts").list.eval(pl.element().replace(spellings)),
+        )
+    named = log.report.found["concepts"] and not predictor.exercises_are_concepts
+    return table if named else table.with_columns(usual_concepts(predictor, table["exercise"]))
+
+
+def usual_concepts(predictor: Predictor, exercises: pl.Series) -> pl.Series:
+    distinct = exercises.unique()
+    usual = pl.Series("concepts", list(map(predictor.usual_concepts, distinct)), pl.List(pl.String))
+    return usual.gather(exercises.cast(pl.Enum(distinct)).to_physical())
+
+
+def stamps(table: pl.DataFrame) -> pl.Series:
+    """The latest time that the log has for each answer."""
+    return table["end"].fill_null(table["start"]) if "end" in table else table["start"]
 
 
 def until(table: pl.DataFrame, at: int | None) -> pl.DataFrame:
-    """Each student's answers before the first that was begun after `at`."""
+    """Each student's answers before the first that was given after `at`."""
     if at is None:
         return table
-    later = (pl.col("start").dt.epoch("us") > at).fill_null(False)
-    return table.filter(~later.cum_max().over("student"))
+    rows = table.with_columns(later=(stamps(table).dt.epoch("us") > at).fill_null(False))
+    return rows.filter(~pl.col("later").cum_max().over("student")).drop("later")
 
 
 def _pieces(predictor: Predictor, table: pl.DataFrame) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
@@ -92,6 +105,8 @@ def _students(
         columns = [encoded["exercise_key"].to_list(), [keys[a:b] for a, b in pairwise(links)]]
         raw = rows.select("correct", pl.col("start").dt.epoch("us"), "answer_time", "hints")
         columns += [column.to_list() for column in raw]
+        if predictor.late_clock and predictor.timed and "end" in rows:
+            columns.append(rows["end"].dt.epoch("us").to_list())
         for at, (first, end) in enumerate(pairwise(answers.starts.tolist())):
             own = list(map(Answer, *(column[first:end] for column in columns)))
             unseen = [new_exercises.get(at, blank.exercises), new_concepts.get(at, blank.concepts)]
@@ -99,19 +114,33 @@ def _students(
 
 
 def journeys(
-    predictor: Predictor,
-    table: pl.DataFrame,
-    stops: Callable[[list[Answer]], Sequence[int]] = lambda own: [len(own)],
+    predictor: Predictor, table: pl.DataFrame, stops: Stops = lambda own: [len(own)]
 ) -> Iterator[tuple[str, list[State]]]:
     """Each student's states after so many of their answers as `stops` says, in rising order."""
     blank = predictor.start()
     for student, own, featurised, unseen in _students(predictor, table):
         state, states = blank, []
-        for first, end in pairwise([0, *stops(own)]):
+        for first, end in pairwise([0, *(stops(own) if callable(stops) else stops[student])]):
             if first < end:
                 state = predictor.advance(state, own[first:end], run_of(featurised, first, end), unseen)
             states.append(state)
         yield student, states
+
+
+def candidate_predictions(
+    predictor: Predictor, table: pl.DataFrame, candidates: pl.DataFrame
+) -> pl.DataFrame:
+    """`candidates` with `p`, the chance after the first `order` of the student's answers in `table`."""
+    stops = dict(candidates.group_by("student").agg(pl.col("order").unique().sort()).iter_rows())
+    asked = candidates.with_row_index().group_by("student", "order", pl.col("start").dt.epoch("us"))
+    questions = asked.agg("index", "exercise", "concepts").rows_by_key("student")
+    own, p = table.filter(pl.col("student").is_in(list(stops))), np.empty(len(candidates))
+    newcomers = [(student, [predictor.start()]) for student in stops.keys() - set(own["student"].unique())]
+    for student, states in chain(journeys(predictor, own, stops), newcomers):
+        for order, start, rows, *items in questions[student]:
+            state = states[stops[student].index(order)]
+            p[rows] = predictor.predict(state, zip(*items, strict=True), predictor.next_start(state, start))
+    return candidates.with_columns(p=p)
 
 
 def mastery(

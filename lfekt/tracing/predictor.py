@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from rpds import HashTrieMap
 
+from lfekt.data.reading import clock_of, from_json
 from lfekt.errors import LfektError
 from lfekt.features.answers import Answers, Array
 from lfekt.features.encoder import UNTAGGED
@@ -17,6 +18,7 @@ from lfekt.features.encoding import OUTCOME
 from lfekt.tracing.history import Answer, Columns, History, Item, outcome
 from lfekt.tracing.memory import memory_of
 from lfekt.tracing.state import State, Unseen
+from lfekt.tracing.values import spelt
 from lfekt.training.bundle import Bundle
 
 ENOUGH_ANSWERS = 3
@@ -40,6 +42,11 @@ class Predictor:
         # An input that training never had is left unknown: its other buckets hold untrained weights.
         self.inputs = frozenset(bundle.notes.get("inputs", ("interval", "answer_time", "hints")))
         self.timed = "interval" in self.inputs
+        self.reading = from_json(bundle.notes.get("reading"))
+        self.late_clock = clock_of(self.reading) == "end"  # so an answer's start is the end of the one before
+        # Ids as a model has them that was trained before they were spelt one way.
+        known = {*self.encoder.exercises, *self.encoder.concepts}
+        self.spellings = {spelt(name): name for name in known if spelt(name) not in known}
         self._describe_one = lru_cache(8192)(self._describe)
         self.exercise_keys, self.concept_keys = (
             {name: key for key, name in enumerate(names, 1)}
@@ -47,14 +54,17 @@ class Predictor:
         )
 
     @cached_property
-    def _exercises_are_concepts(self) -> bool:
-        """Whether the training log had no concept column."""
-        return self.exercise_keys.keys() == self.concept_keys.keys()
+    def exercises_are_concepts(self) -> bool:
+        """Whether the training log had no concept column. Then a log's concepts are ignored."""
+        names = self.encoder.exercises
+        return len(names) == len(self.concept_keys) and all(
+            self.usual_concepts(name) == [name] for name in names
+        )
 
     def usual_concepts(self, exercise: str) -> list[str]:
         if key := self.exercise_keys.get(exercise):
             return [self.encoder.concepts[concept - 1] for concept in self.encoder.usual_concepts[key - 1]]
-        return [exercise] if self._exercises_are_concepts else []
+        return [exercise] if self.exercises_are_concepts else []
 
     def concept_name(self, concept: str) -> str:
         return self.bundle.concept_names.get(concept, concept)
@@ -74,12 +84,13 @@ class Predictor:
 
     def _item(self, unseen: list[Unseen], exercise: str, concepts: Sequence[str] | None) -> Item:
         """`unseen`, for exercises and for concepts, gains the ids that are new."""
+        exercise = self.spellings.get(exercise, exercise)
         key = self.exercise_keys.get(exercise)
         if key is None:
             key, unseen[0] = unseen[0].key(exercise)
         keys = []
         for concept in (self.usual_concepts(exercise) if concepts is None else concepts) or [UNTAGGED]:
-            found = self.concept_keys.get(concept)
+            found = self.concept_keys.get(self.spellings.get(concept, concept))
             if found is None:
                 found, unseen[1] = unseen[1].key(concept)
             keys.append(found)
@@ -122,10 +133,12 @@ class Predictor:
         start: int | None,
         answer_time: float | None,
         hints: int | None,
+        end: int | None,
     ) -> State:
         unseen = [state.exercises, state.concepts]
+        start, end = self.start_of(state, start), (start if end is None else end) if self.late_clock else None
         item = self._item(unseen, exercise, concepts)
-        answer = Answer(*item, correct, start, answer_time, hints)
+        answer = Answer(*item, correct, start, answer_time, hints, end)
         return self.advance(
             state, [answer], self._featurised(state.history, [item], start, outcome(answer)), unseen
         )
@@ -137,9 +150,13 @@ class Predictor:
             memory = self.memory.advance(state.memory, state.answers, featurised)
         return State(self.version, state.history.after(answers), memory, *unseen)
 
+    def start_of(self, state: State, given: int | None) -> int | None:
+        """The start of the student's next answer, as training had it."""
+        return state.history.stamp if self.late_clock else given
+
     def next_start(self, state: State, start: int | None) -> int | None:
         """For a question about what comes next: by default, the end of the last answer."""
-        return (start or state.history.end) if self.timed else None
+        return self.start_of(state, start or state.history.end) if self.timed else None
 
     def concepts_met(self, state: State) -> list[str]:
         known = self.encoder.concepts

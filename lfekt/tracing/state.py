@@ -15,7 +15,7 @@ from lfekt.errors import LfektError
 from lfekt.files import atomic_write
 from lfekt.tracing.history import History
 
-FORMAT = 1
+FORMAT = 2  # 1 has no `History.stamp`
 _ABOUT = "lfekt.state"  # the tensor that holds the JSON
 _DIGEST = "lfekt.digest"
 
@@ -75,7 +75,7 @@ class State:
             if not tensors.pop(_DIGEST).equal(_digest(tensors)):
                 raise ValueError("its checksum is wrong")
             about = json.loads(tensors.pop(_ABOUT).numpy().tobytes(), object_hook=_with_maps)
-            if about["format"] != FORMAT:
+            if about["format"] not in (1, FORMAT):
                 raise LfektError(f"The state has format {about['format']}: upgrade lfekt to read it.")
             unseen = [Unseen(**each) for each in about["unseen"]]
             return cls(about["version"], History(**about["history"]), tensors, *unseen)

@@ -11,10 +11,11 @@ import torch
 
 from lfekt.data.combining import Log
 from lfekt.data.ingest import read_log
+from lfekt.data.reading import at_hand, under
 from lfekt.errors import LfektError
 from lfekt.settings import DataSettings
 from lfekt.tracing import logs, values
-from lfekt.tracing.loading import bundle_folder
+from lfekt.tracing.loading import bundle_folder, unsaved_reading
 from lfekt.tracing.predictor import DAY, Mastery, Predictor
 from lfekt.tracing.state import State
 from lfekt.tracing.values import Id, Moment
@@ -33,12 +34,13 @@ class Tracer:
     """Holds no student: states are values that the caller keeps. One Tracer may serve many threads.
 
     `concepts` left out are those that the exercise had in training. A time is a datetime, a date as text or
-    Unix time, in UTC unless it names a zone. A `log` is a file, a folder, a list of them or a data frame,
-    read with the settings `data`.
+    Unix time. A `log` is a file, a folder, a list of them or a data frame. Logs and single values are read as
+    the model's training log was, but for the settings `data`.
     """
 
     def __init__(self, bundle: Bundle, data: DataSettings | None = None) -> None:
         self.bundle, self.data, self.predictor = bundle, data or DataSettings(), Predictor(bundle)
+        self.reading = under(self.data, self.predictor.reading)
 
     @classmethod
     def load(
@@ -52,7 +54,9 @@ class Tracer:
             data = replace(data or DataSettings(), columns=dict(columns))
         # Building a model draws its first weights, which would move the caller's random numbers.
         with bundle_folder(source) as folder, torch.random.fork_rng([]):
-            tracer = cls(Bundle.load(folder), data)
+            bundle = Bundle.load(folder)
+        bundle.notes["reading"] = bundle.notes.get("reading") or unsaved_reading(source, bundle.notes)
+        tracer = cls(bundle, data)
         # The first answer loads the compiled kernels, which no student should have to wait for.
         tracer.predict(tracer.observe(tracer.start(), "first", 1), "second")
         return tracer
@@ -97,7 +101,8 @@ class Tracer:
     ) -> float:
         """The chance of a right answer, if the exercise is put to the student next, at `start`."""
         self.predictor.check(state)
-        return float(self.predictor.predict(state, [_candidate(exercise, concepts)], self._time(start))[0])
+        time = self.predictor.start_of(state, self._time(start))
+        return float(self.predictor.predict(state, [self._candidate(exercise, concepts)], time)[0])
 
     def observe(
         self,
@@ -108,16 +113,21 @@ class Tracer:
         start: Moment | None = None,
         answer_time: float | timedelta | None = None,
         hints: int | None = None,
+        end: Moment | None = None,
     ) -> State:
-        """The state after one more answer. `answer_time` is in seconds."""
+        """The state after one more answer. `answer_time` is in seconds.
+
+        If the training log's clock was not a start, `end` is this answer's time on it: by default, `start`.
+        """
         self.predictor.check(state)
         return self.predictor.observe(
             state,
-            *_candidate(exercise, concepts),
-            values.correct(correct),
+            *self._candidate(exercise, concepts),
+            values.correct(correct, self.reading),
             self._time(start),
             values.seconds(answer_time) if "answer_time" in self.predictor.inputs else None,
             values.hints(hints) if "hints" in self.predictor.inputs else None,
+            self._time(end, "end"),
         )
 
     def predict_many(
@@ -129,7 +139,7 @@ class Tracer:
         """
         self.predictor.check(state)
         if isinstance(exercises, Mapping):
-            candidates = dict(map(_candidate, exercises, exercises.values()))
+            candidates = dict(map(self._candidate, exercises, exercises.values()))
         else:
             listed = self.bundle.encoder.exercises if exercises is None else _listed(exercises)
             candidates = dict.fromkeys(values.name(exercise, "exercise") for exercise in listed)
@@ -161,7 +171,7 @@ class Tracer:
         `at` is by default the end of the last answer; a later time shows forgetting.
         """
         self.predictor.check(state)
-        moment, last = self._time(at, "at"), state.history.start
+        moment, last = self._time(at, "at"), state.history.latest
         if moment and last and moment < last - DAY:  # today's date is midnight, and clocks differ
             raise LfektError(
                 f"The state holds answers given after {at}: for a past date, use mastery_table(log, at=...)."
@@ -174,7 +184,7 @@ class Tracer:
 
     def read(self, log: Any) -> Log:
         """The log as read, to pass to several of the methods below."""
-        return log if isinstance(log, Log) else read_log(log, self.data)
+        return log if isinstance(log, Log) else read_log(log, self.data, at_hand(self.predictor.reading))
 
     def states(self, log: Any) -> dict[str, State]:
         """Each student's state after their answers in the log."""
@@ -182,8 +192,19 @@ class Tracer:
         return {student: state for student, (state,) in logs.journeys(self.predictor, table)}
 
     def predict_table(self, log: Any) -> pl.DataFrame:
-        """`student, order, exercise, correct, p`: each answer's chance as it stood before the answer."""
-        return logs.predictions(self.predictor, logs.prepared(self.predictor, self.read(log)))
+        """`student, order, exercise, correct, p`: each answer's chance as it stood before the answer.
+
+        A row with an empty outcome gets a chance too. Its `order` is the number of answers before it.
+        """
+        table = logs.prepared(self.predictor, read := self.read(log))
+        found = logs.predictions(self.predictor, table)
+        if read.candidates.is_empty():
+            return found
+        asked = logs.candidate_predictions(
+            self.predictor, table, logs.prepared(self.predictor, read, read.candidates)
+        )
+        both = pl.concat([asked.select("student", "order", "exercise", "p"), found], how="diagonal")
+        return both.select(found.columns).sort("student", "order", maintain_order=True)
 
     def mastery_table(
         self, log: Any, at: Moment | None = None, *, all_concepts: bool = False
@@ -192,7 +213,7 @@ class Tracer:
 
         Answers after `at` are left out. By default each student is taken at the end of their last answer.
         """
-        moment, read = values.moment(at, "at"), self.read(log)
+        moment, read = values.moment(at, "at", self.reading), self.read(log)
         return logs.named(logs.mastery(self.predictor, self._until(read, moment), moment, all_concepts), read)
 
     def report(
@@ -201,23 +222,21 @@ class Tracer:
         """Write one self-contained page on the log's students, for their teacher."""
         from lfekt.reports import classroom
 
-        moment, read = values.moment(at, "at"), self.read(log)
-        return classroom.write(
-            self.predictor, self._until(read, moment), read.concept_names, moment, title, Path(out)
-        )
+        moment, read = values.moment(at, "at", self.reading), self.read(log)
+        return classroom.write(self.predictor, self._until(read, moment), read, moment, title, Path(out))
 
     def _until(self, log: Log, at: int | None) -> pl.DataFrame:
         table = logs.until(logs.prepared(self.predictor, log), at)
         if table.is_empty():
-            raise LfektError(f"The log has no answer by then: it begins at {log.table['start'].min()!s}.")
+            raise LfektError(f"The log has no answer by then: it begins at {logs.stamps(log.table).min()!s}.")
         return table
 
+    def _candidate(self, exercise: Id, concepts: Concepts) -> tuple[str, list[str] | None]:
+        unnamed = concepts is None or self.predictor.exercises_are_concepts
+        return values.name(exercise, "exercise"), None if unnamed else values.concepts(concepts, self.reading)
+
     def _time(self, value: Moment | None, what: str = "start") -> int | None:
-        return values.moment(value, what) if self.timed else None
-
-
-def _candidate(exercise: Id, concepts: Concepts) -> tuple[str, list[str] | None]:
-    return values.name(exercise, "exercise"), None if concepts is None else values.concepts(concepts)
+        return values.moment(value, what, self.reading) if self.timed else None
 
 
 def _listed(ids: Any) -> Iterable[Any]:

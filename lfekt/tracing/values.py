@@ -1,25 +1,31 @@
 """A caller's own values, one at a time, read as `lfekt.data` reads the columns of a log."""
 
+import re
+import unicodedata
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
+from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from lfekt.data import times
-from lfekt.data.combining import MAX_CONCEPTS_OF_ANSWER
-from lfekt.data.ingest import DEFAULTS
+from lfekt.data import formats, times
+from lfekt.data import values as columns
 from lfekt.data.parsing import MAX_ANSWER_TIME, MAX_HINTS
-from lfekt.data.values import MAX_ID, credit
+from lfekt.data.reading import UNSET
+from lfekt.data.report import MAX_CONCEPTS_OF_ANSWER
 from lfekt.errors import LfektError
+from lfekt.settings import DataSettings
 
 Id = str | int
 Moment = datetime | date | np.datetime64 | str | float
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
+_FLOATED = re.compile(columns.FLOATED)
 
 
 def is_missing(value: Any) -> bool:
@@ -31,6 +37,10 @@ def is_missing(value: Any) -> bool:
     return value is None or type(value).__name__ == "NAType"
 
 
+def spelt(text: str) -> str:
+    return _FLOATED.sub(r"\1", unicodedata.normalize("NFC", text))
+
+
 def name(value: Any, what: str) -> str:
     """An id as text. Whole numbers are spelt as a log spells them."""
     if isinstance(value, str):
@@ -39,15 +49,25 @@ def name(value: Any, what: str) -> str:
         text = str(value)
     else:
         text = str(value).removesuffix(".0") if isinstance(value, Real) and not is_missing(value) else ""
-    if not 0 < len(text) <= MAX_ID:
-        raise LfektError(f"The {what} must be a number or 1 to {MAX_ID:,} characters, not {value!r:.60}.")
-    return text
+    if not 0 < len(text) <= columns.MAX_ID:
+        raise LfektError(
+            f"The {what} must be a number or 1 to {columns.MAX_ID:,} characters, not {value!r:.60}."
+        )
+    return spelt(text)
 
 
-def concepts(value: Any) -> list[str]:
-    """A list of ids, or text with ids joined by `|`, sorted as in the interaction table."""
+@lru_cache(65_536)
+def _members(cell: str, format: str, separator: str | None) -> list[str]:
+    found = columns.concepts(
+        pl.Series([cell]), formats.named(format), DataSettings(concept_separator=separator), ask=False
+    )
+    return str(found[0]).split(columns.JOINER)
+
+
+def concepts(value: Any, reading: DataSettings) -> list[str]:
+    """A list of ids, or a log's cell of them, sorted as in the interaction table."""
     if isinstance(value, str):
-        value = value.split("|")
+        value = _members(value, reading.format or "own", reading.concept_separator)
     members = value if isinstance(value, Iterable) else [value]
     found = sorted({name(member, "concept") for member in members if not is_missing(member)})
     if len(found) > MAX_CONCEPTS_OF_ANSWER:
@@ -55,29 +75,38 @@ def concepts(value: Any) -> list[str]:
     return found
 
 
-def correct(value: Any) -> int:
+def correct(value: Any, reading: DataSettings) -> int:
     """1 for a right answer. Partial credit is wrong."""
-    share = credit(pl.Series([value.strip()]))[0] if isinstance(value, str) else value
-    if not isinstance(share, int | float | np.number | np.bool_) or not 0 <= share <= 1:
-        raise LfektError(f"correct must be 0 or 1, not {value!r:.60}.")
-    return int(share == 1)
+    if isinstance(value, bool | np.bool_):
+        return int(value)
+    mark = (
+        columns.marks(pl.Series([value.strip()]), reading.pass_mark)[0] if isinstance(value, str) else value
+    )
+    most = 1 if reading.pass_mark is None else np.inf
+    if not isinstance(mark, int | float | np.number) or not (
+        0 <= mark <= most or (isinstance(value, str) and np.isinf(mark))
+    ):
+        raise LfektError(f"correct must be {'0 or 1' if most == 1 else 'a score'}, not {value!r:.60}.")
+    return int(mark >= (1 if reading.pass_mark is None else reading.pass_mark))
 
 
-def moment(value: Any, what: str = "start") -> int | None:
-    """Microseconds since 1970. A time that names no zone is in UTC."""
+def moment(value: Any, what: str = "start", reading: DataSettings = UNSET) -> int | None:
+    """Microseconds since 1970."""
     if is_missing(value):
         return None
-    if isinstance(value, int | float) and 1e8 <= value < 1e10:
+    form = reading.time_format or formats.named(reading.format or "own").time_format
+    if isinstance(value, int | float) and 6.3e8 <= value < 4.2e9 and not form:
         return round(value * 1e6)
     try:
         time = value if isinstance(value, datetime) else datetime.fromisoformat(_iso(value))
     except ValueError:
-        time = times.moments(pl.Series([str(value).strip()]), DEFAULTS)[0]
+        text = pl.Series(what, [str(value).strip()])
+        time = times.moments(text, replace(reading, time_format=form))[0][0]
         if time is None:
             raise LfektError(
                 f"{what} must be a datetime, a date as text or a Unix time, not {value!r:.60}."
             ) from None
-    return (time.replace(tzinfo=time.tzinfo or UTC) - EPOCH) // MICROSECOND
+    return (time.replace(tzinfo=time.tzinfo or times.zone_of(reading)) - EPOCH) // MICROSECOND
 
 
 def _iso(value: Any) -> str:

@@ -61,7 +61,9 @@ class Bundle:
     def load(cls, folder: str | Path, device: str = "cpu", backend: str = "auto") -> "Bundle":
         folder, place = Path(folder), choose_device(device)
         if not (folder / "bundle.json").is_file():
-            raise LfektError(f"{folder} is not a bundle: it has no bundle.json.")
+            raise LfektError(
+                f"{folder} is not a bundle: name a trained model's folder, or models:/DATASET@champion."
+            )
         try:
             description = json.loads((folder / "bundle.json").read_text())
             if description["format"] != FORMAT:

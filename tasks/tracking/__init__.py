@@ -1,1 +1,1 @@
-"""All calls to MLflow: `runs` for experiments, `versions` for the model registry."""
+"""What the flows record in MLflow: `runs` and `studies` in experiments, and `versions` of models."""

@@ -22,7 +22,6 @@ def test_every_row_is_accounted_for(tmp_path):
         21: ("s1,e1,1,0,a,b\n", "6 fields where the header has 5"),
         31: ("s1,e1,=1+1,0,\n", "unreadable correct"),
         41: (",e1,1,0,\n", "no student"),
-        51: ("s1,e1,1,many,\n", "unreadable hints"),
         61: ("1.23457E+15,e1,1,0,\n", "unreadable student"),
         71: ('s1,"e1,1,0,\n', "a quote is never closed"),
     }
@@ -37,7 +36,7 @@ def test_every_row_is_accounted_for(tmp_path):
     expected = [(line, reason) for line, (_, reason) in faults.items()]
     assert aside.select("line", "reason").rows() == [*expected, (203, "2 fields where the header has 5")]
     assert aside["text"][2] == "'=1+1"
-    assert (report.rows_in, report.kept, report.set_aside, report.merged) == (201, 193, 8, 0)
+    assert (report.rows_in, report.kept, report.set_aside, report.merged) == (201, 194, 7, 0)
     assert (read_report(out), read_concept_names(out)) == (report, {})
 
     (tmp_path / "log.csv").write_text("".join([HEADER, *GOOD]))
@@ -53,12 +52,13 @@ def test_every_row_is_accounted_for(tmp_path):
         (HEADER.encode(), "empty"),
         (b"student,exercise\na,b\n", "no column for correct"),
         (b"student,exercise,correct,correct\na,b,1,0\n", "more than one column"),
-        ("".join([HEADER, *GOOD, *["s,e,85,0,\n"] * 20]).encode(), "20 of 220 rows"),
+        ("".join([HEADER, *GOOD, *["s,e,85,0,\n"] * 20]).encode(), "data.pass_mark"),
         (gzip.compress("".join([HEADER, *GOOD]).encode())[:-30], "cannot be read"),
         (b"PAR1 and no more", "cannot be read"),
         (b"PK\x03\x04 and no more", "cannot be read"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0", "not text"),
-        (b'[{"student": 1}]', "JSON Lines"),
+        (b'[{"student": 1}', "not valid JSON"),
+        ("".join([HEADER, *GOOD, *["s,e,maybe,0,\n"] * 20]).encode(), "20 of 220 rows"),
         (HEADER.encode() + b"x" * 3_000_000, "line 2 starts a row of more than"),
         (
             b"student,exercise,correct,concepts\na,b,1," + "|".join(map(str, range(300))).encode(),

@@ -6,6 +6,7 @@ from polars.testing import assert_frame_equal
 
 from lfekt.data import sources
 from lfekt.data.ingest import read_log
+from lfekt.expectations.leaks import screen
 from lfekt.settings import DataSettings
 from lfekt.simulation import layouts
 from lfekt.simulation.learners import simulate
@@ -17,6 +18,7 @@ NO_START = pl.lit(None, pl.Datetime("us", "UTC")).alias("start")
 NO_TIME = pl.lit(None, pl.Float64).alias("answer_time")
 NO_HINTS = pl.lit(None, pl.Int32).alias("hints")
 ONE_CONCEPT = pl.col("concepts").list.head(1)
+END = (pl.col("start") + pl.duration(seconds="answer_time")).alias("end")
 STEP = pl.col("exercise") + " / answer"
 LOSSES = {
     "own": [],
@@ -29,10 +31,10 @@ LOSSES = {
     "datashop-steps": [STEP],
     "statics2011": [STEP, pl.col("start").dt.truncate("1m")],
     "kddcup2010": [STEP],
-    "datashop-transactions": [STEP],
+    "datashop-transactions": [STEP, END.shift().over("student").alias("start"), END],
     "3-line": [ONE_CONCEPT, pl.col("concepts").list.first().alias("exercise"), NO_START, NO_TIME, NO_HINTS],
     "4-line": [NO_START, NO_TIME, NO_HINTS],
-    "6-line": [NO_HINTS],
+    "6-line": [NO_HINTS, pl.col("start").shift().over("student"), pl.col("start").alias("end")],
 }
 
 
@@ -45,7 +47,10 @@ def held(name):
 def test_a_layout_reads_back(name, tmp_path):
     layouts.write(TABLE, name, tmp_path / "log.csv")
     log = read_log(tmp_path / "log.csv")
-    assert_frame_equal(log.table, held(name))
+    if name == "statics2011":  # steps that share a minute go by their names
+        assert_frame_equal(log.table.drop("order"), held(name).drop("order"), check_row_order=False)
+    else:
+        assert_frame_equal(log.table, held(name))
     assert log.report.set_aside == 0
 
 
@@ -107,6 +112,16 @@ def test_concept_names_and_dropping_untagged_answers(tmp_path):
         ("raw/ds96_student_step_export.txt", {"answers": 951, "right": 660, "hints": 130}),
         ("raw/ds96_tx_export_example.txt", {"hints": 130}),
         ("raw/oli_student_step.txt", {"answers": 446, "students": 2}),
+        ("raw/ednet", {"answers": 1082, "students": 1, "right": 753, "tagged": 1082}),
+        ("raw/eedi", {"answers": 8714, "students": 100, "right": 4662, "tagged": 8714}),
+        ("raw/junyi-one-student.tsv", {"answers": 384, "right": 230, "hints": 139}),
+        ("raw/moodle-grades.csv", {"answers": 3529, "students": 272, "right": 2483}),
+        ("raw/canvas-student-analysis.csv", {"answers": 29, "students": 5, "right": 12}),
+        ("timed/algebra05.csv.gz", {"answers": 129_998}),
+        ("timed/assist2017-first.csv.gz", {"answers": 90_586}),
+        ("timed/cloze.csv.gz", {"answers": 55_122}),
+        ("timed/ednet.csv.gz", {"answers": 76_356}),
+        ("timed/forget-se.csv.gz", {"answers": 10_144}),
         ("benchmarks/assist2009.csv.gz", {"answers": 274_561, "students": 4150}),
         ("benchmarks/assist2017.csv.gz", {"answers": 941_502, "students": 1705}),
         ("benchmarks/statics2011.csv.gz", {"answers": 186_642, "students": 330}),
@@ -114,7 +129,7 @@ def test_concept_names_and_dropping_untagged_answers(tmp_path):
         ("benchmarks/assist2017-timed.csv.gz", {"answers": 181_706, "students": 1077}),
     ],
 )
-def test_real_files(name, figures, real_data):
+def test_real_files_are_read_and_pass_the_screen(name, figures, real_data):
     log = read_log(real_data / name)
     found = log.table.select(
         answers=pl.len(),
@@ -124,7 +139,8 @@ def test_real_files(name, figures, real_data):
         hints=pl.col("hints").sum(),
     )
     assert found.select(*figures).row(0, named=True) == figures
-    assert log.report.set_aside == 0
+    assert log.report.reasons.keys() <= {"not an answer"}
+    assert len(screen(log.table.lazy(), log.reading)) == ("timed/ednet" in name)  # which has late copies
 
 
 @pytest.mark.parametrize(

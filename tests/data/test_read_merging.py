@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from lfekt.data.ingest import combine, read_log, stage
+from lfekt.data.reader import Reader
 from lfekt.settings import DataSettings
 from lfekt.simulation import layouts
 from lfekt.simulation.learners import simulate
@@ -29,7 +30,7 @@ def test_overlapping_shuffled_instalments_give_the_whole_table(name, seed, tmp_p
     draw.shuffle(rows)
     for at, piece in enumerate([rows[:1], rows[1:90], rows[60:], rows[1:90]]):
         (folder / f"{at}.csv").write_bytes(b"".join([header, *draw.sample(piece, len(piece))]))
-        stage(folder / f"{at}.csv", folder / f"{at}.staged")
+        stage(folder / f"{at}.csv", folder / f"{at}.staged", Reader())
     report = combine(draw.sample(sorted(folder.glob("*.staged")), 4), folder / "table.parquet")
     assert_frame_equal(pl.read_parquet(folder / "table.parquet"), read_log(folder / "whole.csv").table)
     assert (report.rows_in, report.set_aside) == (len(rows) + 30 + 89, 0)
@@ -74,10 +75,19 @@ def test_students_without_ids_are_kept_apart_across_files(read):
     assert read(first, second, first).table["student"].to_list() == list("1123334")
 
 
-def test_two_outcomes_for_one_answer(read):
-    log = read("order_id,user_id,problem_id,correct\n1,1,5,1\n2,1,6,1\n1,1,5,0")
-    assert log.table["correct"].to_list() == [0, 1]
-    assert log.set_aside["line"].to_list() == [2]
+def test_a_later_row_corrects_an_answer_whatever_its_time_is_spelt(read):
+    header = "answer_id,student,exercise,correct,start\n"
+    first = "1,a,q1,0,2024-03-25 10:00:05\n2,a,q2,1,2024-03-25 10:01:07\n3,a,q2,1,2024-03-25 10:01:07"
+    log = read(header + first, header + "1,a,q1,1,25.03.2024 10:00\n2,a,q2,1,25.03.2024 10:01")
+    assert log.table.select("exercise", "correct").rows() == [("q1", 1), ("q2", 1), ("q2", 1)]
+    assert (log.report.merged, log.report.set_aside) == (2, 0)
+    regraded = read("order_id,user_id,problem_id,correct\n1,1,5,0\n2,1,6,1\n1,1,5,1")
+    assert regraded.table["correct"].to_list() == [1, 1]
+
+
+def test_steps_of_one_problem_are_not_taken_for_its_concepts(read):
+    rows = [f"a,{4 * n + step},p{n},kc{step},{(n >> step) % 2}" for n in range(16) for step in range(2)]
+    assert read("\n".join(["student,order,exercise,skill,correct", *rows])).report.kept == 32
 
 
 def test_a_row_without_a_time_stays_only_among_rows_in_order(read):
@@ -92,22 +102,24 @@ def test_a_row_without_a_time_stays_only_among_rows_in_order(read):
     assert log.set_aside["line"].to_list() == [6]
 
 
-@pytest.mark.parametrize("stamp", [pl.col("start"), END])
-def test_a_bare_timestamp_is_told_by_its_gaps(stamp):
-    log = read_log(TABLE.with_columns(timestamp=stamp).drop("start", "order"))
-    assert_frame_equal(log.table, TABLE)
-    assert log.report.start_is_certain
+@pytest.mark.parametrize("name", ["timestamp", "submitted_at"])
+@pytest.mark.parametrize("unread", [[], ["answer_time"]])
+@given(seconds=st.integers(1, 10**7), at=st.integers(0, 8))
+@settings(max_examples=5)
+def test_no_start_follows_from_how_long_its_own_answer_took(name, unread, seconds, at):
+    def starts(delay):
+        late = pl.duration(seconds=(pl.col("order") >= at) * delay)
+        rows = TABLE.with_columns((END + late).alias(name)).drop("start", *unread)
+        return read_log(rows).table.filter(pl.col("order") <= at)["start"]
+
+    assert starts(seconds).equals(starts(0))
 
 
-def test_without_answer_times_a_start_does_not_follow_the_answers_own_end():
-    rows = TABLE.with_columns(submitted_at=END).drop("start", "answer_time")
-    last = pl.col("order") == pl.col("order").max().over("student")
-    slower = rows.with_columns(pl.col("submitted_at") + pl.duration(seconds=last * 3))
-    assert_frame_equal(read_log(slower).table, read_log(rows).table)
-    bare = rows.rename({"submitted_at": "timestamp"})
-    assert not read_log(bare).report.start_is_certain
-    told = read_log(bare, DataSettings(columns={"end": "timestamp"}))
-    assert_frame_equal(told.table, read_log(rows).table)
+def test_a_bare_timestamp_is_a_start_only_if_the_user_says_so():
+    rows = TABLE.rename({"start": "timestamp"})
+    assert read_log(rows).table["end"].equals(TABLE["start"])
+    assert_frame_equal(read_log(rows, DataSettings(columns={"start": "timestamp"})).table, TABLE)
+    assert_frame_equal(read_log(read_log(rows).table).table, read_log(rows).table)
 
 
 def test_a_return_to_a_step_is_kept_from_the_steps_between(read):
@@ -139,7 +151,7 @@ def test_transactions_roll_up_without_attempt_numbers(read):
     assert log.table.select(
         "exercise", "concepts", "correct", "hints", pl.col("start").dt.to_string("%T")
     ).rows() == [
-        ("p / a", ["x", "y"], 0, 1, "15:00:00"),
-        ("p / b", ["y"], 1, 1, "15:00:15"),
+        ("p / a", ["x", "y"], 0, 1, None),
+        ("p / b", ["y"], 1, 1, "15:00:10"),
     ]
     assert (log.report.merged, log.report.reasons) == (2, {"not an answer": 1})

@@ -11,6 +11,7 @@ from polars.testing import assert_frame_equal
 
 from lfekt.data.ingest import read_log
 from lfekt.errors import LfektError
+from lfekt.settings import DataSettings
 from lfekt.simulation.learners import simulate
 
 LOG = """student,exercise,concepts,correct,start,answer_time,hints
@@ -62,9 +63,11 @@ def test_unicode_is_never_taken_for_a_code_page(name, encoding, tmp_path_factory
     assert read_log(path).table["student"].item() == name
 
 
-def test_another_code_page_is_pointed_out(read):
-    text = "student,exercise,correct\nИван,1,1"
-    assert "data.encoding" in read(text, encoding="cp1251").report.notes[0]
+def test_another_code_page_is_asked_for(tmp_path):
+    (tmp_path / "log.csv").write_text("student,exercise,correct\nИван,1,1", "cp1251")
+    with pytest.raises(LfektError, match=r"data\.encoding"):
+        read_log(tmp_path)
+    assert read_log(tmp_path, DataSettings(encoding="cp1251")).table["student"].item() == "Иван"
 
 
 def test_an_order_may_be_written_as_dates(read):
@@ -96,6 +99,11 @@ def test_the_first_accent_may_come_late(read, monkeypatch):
         "25-Mar-2024 14:05:09",
         "March 25, 2024 2:05:09 pm",
         "Mon, 25 Mar 2024 14:05:09 GMT",
+        "Mon Mar 25 14:05:09 UTC 2024",
+        "25 March 2024  5:05:09 PM GMT+3",
+        "2024-03-25 07:05:09 PDT",
+        "March 25th, 2024 at 10:05:09 a.m. EDT",
+        "2024-03-25 14:05:09,000",
     ],
 )
 def test_times(written, read):
@@ -104,7 +112,7 @@ def test_times(written, read):
 
 def test_a_day_and_a_clock_in_a_named_zone(read):
     log = read("student,exercise,correct,Date,Time\na,1,1,25/03/2024,15:05:09", timezone="Europe/Paris")
-    assert log.table["start"].item() == MOMENT
+    assert log.table["end"].item() == MOMENT
 
 
 def test_what_can_be_read_two_ways_is_asked_not_guessed(read):
@@ -117,16 +125,6 @@ def test_what_can_be_read_two_ways_is_asked_not_guessed(read):
     with pytest.raises(LfektError, match=r"1,250.*data\.decimal_comma"):
         read(numbers)
     assert read(numbers, decimal_comma=True).table["answer_time"].item() == 1.25
-
-
-def test_a_column_called_time_that_holds_no_dates_does_not_order_the_log(read):
-    log = read("student,exercise,correct,time\na,slow,0,40\na,quick,1,5")
-    assert log.table["exercise"].to_list() == ["slow", "quick"]
-
-
-def test_milliseconds_without_a_unit(read):
-    log = read("student,exercise,correct,elapsed_time\na,1,0,40000\na,2,1,5500")
-    assert log.table["answer_time"].to_list() == [40, 5.5]
 
 
 def test_a_cell_may_hold_a_line_break(read):

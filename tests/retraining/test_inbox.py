@@ -104,3 +104,41 @@ def test_broken_files_block_no_other(dataset, rows):
     table, statuses = take_in(dataset)
     assert statuses == {"a.csv": "known", "b.csv": "set aside", "c.csv": "set aside", "d.csv": "new"}
     assert table == read_log(rows).table.rows()
+
+
+def night(dataset, rebuild=False, **settings):
+    table, arrivals = inbox.take_in(dataset, DataSettings(**settings), rebuild)
+    return table.scan().collect(), {file.name: file.reason for file in arrivals if file.reason}
+
+
+def test_a_dataset_is_read_one_way_from_night_to_night(dataset):
+    header = "who,exercise,skill,correct,start,duration\n"
+    (dataset.logs / "1.csv").write_text(header + "a,q1,x,1,25/01/2024 10:00:01,4200\n")
+    with pytest.raises(LfektError, match="names no unit"):
+        night(dataset, columns={"student": "who"})
+    night(dataset, columns={"student": "who", "answer_ms": "duration"})
+
+    (dataset.logs / "2.csv").write_text(header + "a,q2,x,1,01/02/2024 10:00:01,800\n")
+    (dataset.logs / "3.csv").write_text(
+        header.replace("skill", "area") + "a,q3,x,1,02/02/2024 10:00:01,800\n"
+    )
+    table, refused = night(dataset)
+    assert table.select(pl.col("start").dt.month(), "answer_time").rows() == [(1, 4.2), (2, 0.8)]
+    assert list(refused) == ["3.csv"] and "column for the concepts is none" in refused["3.csv"]
+    table, refused = night(dataset, columns={"concepts": ""})
+    assert (table["concepts"].to_list(), refused) == ([["q1"], ["q2"], ["q3"]], {})
+
+
+def test_the_file_that_came_last_corrects_the_others_whatever_its_name(dataset):
+    for name, outcome in ("export.csv", 0), ("corrections.csv", 1):
+        (dataset.logs / name).write_text(f"id,student,exercise,correct\n7,a,q,{outcome}\n")
+        assert night(dataset)[0]["correct"].to_list() == [outcome]
+
+
+def test_a_changed_side_table_reaches_answers_whose_file_is_gone(dataset):
+    (dataset.logs / "a.csv").write_text("student,exercise,response\na,q,b\n")
+    for key, outcome in ("a", 0), ("b", 1):
+        (dataset.logs / "items.csv").write_text(f"exercise,key\nq,{key}\n")
+        table, refused = night(dataset, exercises=str(dataset.logs / "items.csv"))
+        assert (table["correct"].to_list(), refused) == ([outcome], {})
+        (dataset.logs / "a.csv").unlink(missing_ok=True)

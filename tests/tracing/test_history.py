@@ -102,7 +102,7 @@ def test_features_match_the_table(answers, rebuilt):
     ],
 )
 def test_times_are_read_as_in_a_log(text):
-    assert values.moment(text) == times.moments(pl.Series([text]), DataSettings()).dt.epoch("us")[0]
+    assert values.moment(text) == times.moments(pl.Series([text]), DataSettings())[0].dt.epoch("us")[0]
 
 
 def test_times_of_any_type():

@@ -188,7 +188,7 @@ def test_the_served_model_scores_candidates(folder, served):
     assert served({"dataframe_records": rows[2:]}) == reply[2:]
     with pytest.raises(Exception, match="arrived as a number"):
         served("student,exercise,correct,concepts\n7,1004,1,1.10\n", "text/csv")
-    with pytest.raises(Exception, match="Row 1: correct must be 0 or 1"):
+    with pytest.raises(Exception, match="Row 1: unreadable correct"):
         served({"dataframe_records": [rows[1] | {"correct": 5}]})
 
 
