@@ -156,7 +156,7 @@ def _repeats(rows: pl.DataFrame) -> Iterator[tuple[str, Sign]]:
         how: (pairs.filter(kind), pairs.filter(~kind.fill_null(False)))
         for how, kind in (early | late).items()
     }
-    run = pl.struct(**{str(back): exercise.shift(back) for back in range(3)}).hash() % 2**32
+    run = pl.struct(exercise, last=exercise.shift(), second=exercise.shift(2)).hash() % 2**32
     groups |= {in_runs: (_paired(rows, run), pairs.clear()), "at any time": (pairs, pairs.clear())}
     for how, (some, others) in groups.items():
         measure = _copied(some, others, len(rows))
