@@ -32,16 +32,16 @@ class Raw:
     sheet: bool = False  # of a workbook, which may hold notes and summaries beside its logs
 
 
+def packed(block: pl.DataFrame) -> Rows:
+    """A large block waits as Parquet, in a small share of the memory that it would take as text."""
+    if len(block) < SMALL:
+        return block
+    block.write_parquet(buffer := io.BytesIO(), compression="lz4", statistics=False)
+    return pl.scan_parquet(buffer.getvalue())
+
+
 def gathered(blocks: Iterable[pl.DataFrame]) -> Rows:
-    """Large blocks wait as Parquet, in a small share of the memory that they would take as text."""
-    kept: list[Rows] = []
-    for block in blocks:
-        if len(block) < SMALL:
-            kept.append(block)
-        else:
-            block.write_parquet(packed := io.BytesIO(), compression="lz4", statistics=False)
-            kept.append(pl.scan_parquet(packed.getvalue()))
-    return stacked(kept)
+    return stacked(list(map(packed, blocks)))
 
 
 def stacked(tables: Sequence[Rows]) -> Rows:

@@ -64,7 +64,7 @@ def test_a_layout_reads_back_from_other_kinds_of_file(name, suffix, tmp_path):
 @pytest.mark.parametrize("name", ["assist2012", "assist2009", "6-line"])
 def test_records_may_straddle_blocks(name, tmp_path, monkeypatch):
     monkeypatch.setattr(sources, "BLOCK", 3001)
-    monkeypatch.setattr("lfekt.data.delimited.MAX_ROW", 1000)
+    monkeypatch.setattr("lfekt.data.records.MAX_ROW", 1000)
     layouts.write(TABLE, name, tmp_path / "log.csv")
     assert_frame_equal(read_log(tmp_path / "log.csv").table, held(name))
 
