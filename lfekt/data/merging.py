@@ -130,15 +130,18 @@ class Merger:
         )  # later rows may begin a second try
         if not rows.select(again.any()).item():
             return rows
-        rows = rows.with_columns(
-            position=pl.int_range(pl.len()), arrival=0, again=again, alike=repeat & _same(*_OUTCOME)
+        rows = rows.with_columns(again=again, alike=repeat & _same(*_OUTCOME))
+        enough = (pl.len() >= 3) | _HAS_SECONDS.any()  # a slower clock, or none, leaves room for chance
+        students = (
+            rows.filter("again").group_by("student").agg(agree=enough & (pl.col("alike").mean() >= 0.9))
         )
-        pairs = pl.col("alike").filter("again")
-        enough = (pairs.len() >= 3) | _HAS_SECONDS.any()  # a slower clock, or none, leaves room for chance
-        agreeing = (enough & (pairs.mean() >= 0.9)).over("student").fill_null(False)
-        rows = rows.with_columns(run=(~(pl.col("alike") & agreeing)).cum_sum())
+        joins = pl.col("alike") & pl.col("student").is_in(students.filter("agree")["student"].implode())
+        rows = rows.with_columns(run=(~joins).cum_sum()).drop("again", "alike")
+        if rows["run"][-1] == len(rows):
+            return rows.drop("run")
         key = pl.struct("run", nth=pl.int_range(pl.len()).over("run", "concepts")).hash()
-        return self._collapse(rows, key).drop("again", "alike", "run").sort("position")
+        rows = rows.with_columns(position=pl.int_range(pl.len()), arrival=0)
+        return self._collapse(rows, key).drop("run").sort("position")
 
     def repeats(self, rows: pl.DataFrame, within: float | str) -> pl.DataFrame:
         """In ordered histories, `data.merge_repeats`. Merging only rows that agree would tell of the rest."""

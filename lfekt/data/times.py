@@ -106,7 +106,7 @@ def moments(
 ) -> tuple[pl.Series, bool | None]:
     """And whether the day comes first. `zones` names each row's time zone."""
     (local, exact), first = _iso(text), settings.day_first
-    for read in (_declared,) if settings.time_format else (_numeric, _written):
+    for read in (_declared,) if settings.time_format else (_iso_with_offset, _numeric, _written):
         unread = (text.is_not_null() & local.is_null() & exact.is_null()).arg_true()
         if len(unread):
             rest = text.gather(unread)
@@ -161,6 +161,12 @@ def _iso(text: pl.Series) -> tuple[pl.Series, pl.Series]:
     }
     moment, zulu = text.to_frame().lazy().select(**columns).collect()  # lazily, so a piece at a time
     return moment.set(zulu, None), moment.set(~zulu, None).cast(UTC)
+
+
+def _iso_with_offset(text: pl.Series, _: DataSettings) -> pl.DataFrame:
+    written = pl.when(pl.first().str.slice(4, 1) == "-").then(pl.first().str.replace("T", " ", literal=True))
+    exact = written.str.to_datetime("%Y-%m-%d %H:%M:%S%.f%z", time_unit="us", strict=False, cache=False)
+    return text.to_frame().select(local=pl.repeat(None, pl.len(), dtype=LOCAL), exact=exact)
 
 
 def _days(number: pl.Expr) -> pl.Expr:
