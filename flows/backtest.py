@@ -1,17 +1,16 @@
 """Train on a log's past, and score the answers that came after."""
 
 import json
-from pathlib import Path
 from typing import Any
 
 from prefect import flow
 
 from lfekt.errors import LfektError
-from lfekt.evaluation.backtest import PAST, first_cut, period
+from lfekt.evaluation.backtest import PAST, period
 from lfekt.flows import stages
 from lfekt.settings import Settings, resolve
 from lfekt.tasks import backtest as tasks
-from lfekt.tasks import ingest, placement, validate
+from lfekt.tasks import placement, validate
 from lfekt.tasks.reporting import log, publish, say
 from lfekt.tasks.results import Variant
 from lfekt.tasks.tracking import backtests, runs
@@ -30,21 +29,21 @@ def backtest(
     """Backtest each model. Return a summary for each dataset. No model is registered.
 
     Args:
-        logs: Files or folders that make one dataset. By default, the dataset's folder in `logs/`.
+        logs: Files, folders or database URLs that make one dataset. By default, its folder in `logs/`.
         dataset: Its name. By default the first log's or, with no logs, each dataset in `logs/`.
         settings: Nested or dotted keys, such as `{"models": ["lfekt-plus", "elo"]}`.
         since: The share of the answers that train, or the date from which answers are scored.
         every: How often to retrain, such as `7d`. By default never.
     """
 
-    def work(opened: Dataset, paths: list[Path]) -> dict[str, Any]:
+    def work(opened: Dataset, paths: list[str]) -> dict[str, Any]:
         return _run(opened, paths, resolve(*stages.given_for(opened, settings)), str(since), every)
 
     return stages.on_logs(logs, dataset, work)
 
 
 def _run(
-    dataset: Dataset, logs: list[Path], settings: Settings, since: str, every: str | None
+    dataset: Dataset, logs: list[str], settings: Settings, since: str, every: str | None
 ) -> dict[str, Any]:
     from lfekt.reports.backtest import HEADER, PAGE, SUMMARY
 
@@ -52,10 +51,10 @@ def _run(
         raise LfektError("A backtest splits by time, so it cannot use a split file.")
     variants = [Variant(model, model, settings) for model in settings.models]
     stages.check(variants)
-    cut = *first_cut(since, settings.data), None if every is None else period(every)
-    table = ingest.ingest(dataset, logs, settings.data) if logs else ingest.take_in(dataset, settings.data)[0]
-    validate.conclude(dataset, [validate.validate_interactions(dataset, table)])
-    plan = tasks.cut(table, *cut)
+    spacing = None if every is None else period(every)
+    table = stages.read(dataset, logs, settings)
+    validate.conclude(dataset, stages.screen(dataset, table))
+    plan = tasks.cut(table, since, spacing)
 
     jobs = [tasks.Job.of(dataset, table, variant, plan) for variant in variants]
     if left := [{"job": job} for job in jobs if not job.out.exists()]:

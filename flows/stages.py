@@ -10,10 +10,11 @@ from prefect.runtime import flow_run
 
 from lfekt.data.stored import StoredTable
 from lfekt.errors import LfektError
+from lfekt.expectations.runner import Validation
 from lfekt.retraining.gate import Outcome, Verdict
 from lfekt.servers import liveness
 from lfekt.settings import Overrides, Settings, read_file
-from lfekt.tasks import featurize, gate, placement, train, validate
+from lfekt.tasks import featurize, gate, ingest, placement, train, validate
 from lfekt.tasks.reporting import say
 from lfekt.tasks.results import Evaluation, Prepared, Variant
 from lfekt.tasks.tracking import runs
@@ -57,12 +58,16 @@ def each_dataset(name: str | None, work: Callable[[Dataset], Result]) -> dict[st
 
 
 def on_logs(
-    logs: list[str] | None, name: str | int | None, work: Callable[[Dataset, list[Path]], Result]
+    logs: list[str] | None, name: str | int | None, work: Callable[[Dataset, list[str]], Result]
 ) -> dict[str, Result]:
     """`each_dataset`, where logs that are named make one dataset."""
-    paths = [Path(log).expanduser() for log in logs or ()]
+    paths = list(logs or ())
     named = str(name) if name is not None else name_after(paths[0]) if paths else None
     return each_dataset(named, lambda dataset: work(dataset, paths))
+
+
+def read(dataset: Dataset, logs: list[str], settings: Settings) -> StoredTable:
+    return ingest.ingest(dataset, logs, settings.data) if logs else ingest.take_in(dataset, settings.data)[0]
 
 
 def check(variants: Sequence[Variant]) -> None:
@@ -76,6 +81,10 @@ def check(variants: Sequence[Variant]) -> None:
             choose_device(variant.settings.device)
 
 
+def screen(dataset: Dataset, table: StoredTable) -> list[Validation]:
+    return [validate.validate_interactions(dataset, table), validate.screen_for_leaks(dataset, table)]
+
+
 def prepare(
     dataset: Dataset,
     table: StoredTable,
@@ -85,8 +94,8 @@ def prepare(
     warm: Path | None = None,
 ) -> Prepared:
     """Validate, split, featurize and validate again: every fold, or the `first` few."""
-    checks = [validate.validate_interactions(dataset, table)]
-    if checks[0].failure:
+    checks = screen(dataset, table)
+    if any(check.failure for check in checks):
         validate.conclude(dataset, checks)
     split, folds = featurize.split(dataset, table, settings)
     features = []
@@ -125,7 +134,10 @@ def fit(
 def challenge(
     dataset: Dataset, prepared: Prepared, challenger: Evaluation, run: str, warm: bool = False
 ) -> Outcome:
-    """Measure drift, put fold 0's model before the gate, and register it with its verdict."""
+    """Measure drift, put fold 0's model before the gate, and register it with its verdict.
+
+    One that passes is first fitted again, on every student.
+    """
     history, champion = gate.read_versions(dataset)
     current = champion.version if champion else None
     if known := [version for version in history if version.bundle_key == challenger.bundle.name]:
@@ -140,8 +152,9 @@ def challenge(
     else:
         verdict = gate.judge(dataset, prepared, challenger, scored)
     runs.add_metrics(dataset, run, drift | verdict.figures())
-    parent = champion.lineage if champion and warm else None
-    version = gate.register(dataset, prepared, challenger, run, verdict, parent)
+    parent = champion if warm else None
+    served = gate.complete(dataset, prepared, challenger, parent) if verdict.promoted else challenger.bundle
+    version = gate.register(dataset, prepared, challenger, served, run, verdict, parent)
     if verdict.promoted:
         return Outcome("promoted", version, verdict.reason)
     return Outcome("kept", current, f"version {version} is rejected: {verdict.reason}")

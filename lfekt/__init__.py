@@ -8,15 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lfekt.errors import LfektError
+    from lfekt.tracing.exercises import ExerciseStatistics
     from lfekt.tracing.fit import fit
     from lfekt.tracing.predictor import Mastery
     from lfekt.tracing.state import State
     from lfekt.tracing.tracer import Tracer
 
-__all__ = ["LfektError", "Mastery", "State", "Tracer", "fit"]
+__all__ = ["ExerciseStatistics", "LfektError", "Mastery", "State", "Tracer", "fit"]
 
 # Imported on first use: torch and Polars take seconds, and every command imports this package.
 _MODULES = {
+    "ExerciseStatistics": "tracing.exercises",
     "LfektError": "errors",
     "Mastery": "tracing.predictor",
     "State": "tracing.state",

@@ -12,7 +12,7 @@ from lfekt.data.stored import StoredTable
 from lfekt.evaluation import backtest
 from lfekt.files import atomic_write
 from lfekt.tasks import placement, train
-from lfekt.tasks.reporting import say
+from lfekt.tasks.reporting import prefixed, say
 from lfekt.tasks.results import Variant
 from lfekt.workspace import Dataset
 
@@ -37,19 +37,15 @@ class Job:
 
 
 @task(persist_result=False, name="cut by time")
-def cut(table: StoredTable, share: float, at: int | None, every: int | None) -> backtest.Plan:
-    plan = backtest.Plan.of(table.scan().collect(), share, at, every)
+def cut(table: StoredTable, since: str, every: int | None) -> backtest.Plan:
+    plan = backtest.Plan.of(table.scan().collect(), *backtest.first_cut(since, table.reading()), every)
     say(plan.description)
     return plan
 
 
 @task(persist_result=False, task_run_name="backtest {job.variant.name}")
 def run(job: Job) -> None:
-    variant, table = job.variant, job.table
-
-    def progress(line: str) -> None:
-        say(f"[{variant.name}] {line}")
-
+    variant, table, progress = job.variant, job.table, prefixed(job.variant.name)
     with placement.seat(variant.settings.device) as device:
         settings = replace(variant.settings, device=device)
         done = backtest.backtest(

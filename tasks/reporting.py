@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
 from prefect.artifacts import create_markdown_artifact
@@ -25,6 +25,11 @@ def say(*lines: str) -> None:
     with suppress(OSError):  # a run outlives the worker or the terminal that read its output
         sys.stderr.write("".join(f"{one_line(line)}\n" for line in lines))  # at once, or folds would mix
         sys.stderr.flush()
+
+
+def prefixed(name: str) -> Callable[[str], None]:
+    """`say`, for the progress of one fit among several."""
+    return lambda line: say(f"[{name}] {line}")
 
 
 def _literal(text: object) -> str:

@@ -1,6 +1,5 @@
 """The command `backtest`."""
 
-from pathlib import Path
 from typing import Any
 
 import click
@@ -24,7 +23,7 @@ from lfekt.cli.running import FOR_TRAINING, run_flow, show
 @model_options
 @json_option
 def backtest(
-    logs: tuple[Path, ...], dataset: str | None, given: dict[str, Any], as_json: bool, **cut: Any
+    logs: tuple[str, ...], dataset: str | None, given: dict[str, Any], as_json: bool, **cut: Any
 ) -> None:
     """Train on a log's past, and score the answers that came after.
 
@@ -33,6 +32,6 @@ def backtest(
     from lfekt.data.sources import log_files
 
     log_files(logs)
-    found = run_flow("backtest", FOR_TRAINING, given, logs=list(map(str, logs)), dataset=dataset, **cut)
+    found = run_flow("backtest", FOR_TRAINING, given, logs=list(logs), dataset=dataset, **cut)
     for summary in found.values():
         show(["", *summary.pop("lines")], summary, as_json)

@@ -9,8 +9,8 @@ import click
 
 Command = Callable[..., None]
 
-logs_argument = click.argument("logs", metavar="LOG...", nargs=-1, required=True, type=Path)
-optional_logs = click.argument("logs", metavar="[LOG]...", nargs=-1, type=Path)
+logs_argument = click.argument("logs", metavar="LOG...", nargs=-1, required=True)
+optional_logs = click.argument("logs", metavar="[LOG]...", nargs=-1)
 dataset_option = click.option("--dataset", metavar="NAME", required=True, help="The dataset's name.")
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON object on standard output."

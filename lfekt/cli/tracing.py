@@ -38,10 +38,13 @@ def _on_log(*suffixes: str) -> Callable[[Command], Command]:
         @click.option(
             "--out", required=True, type=Path, metavar="FILE", help=f"A {' or '.join(suffixes)} file."
         )
+        @click.option(
+            "--live", is_flag=True, help="Learn the exercises from the log too: from others' earlier answers."
+        )
         @settings_options
         @functools.wraps(command)
         def loaded(
-            logs: tuple[Path, ...], source: str, out: Path, given: dict[str, Any], **rest: Any
+            logs: tuple[str, ...], source: str, out: Path, live: bool, given: dict[str, Any], **rest: Any
         ) -> None:
             from lfekt.data.sources import log_files
             from lfekt.settings import resolve
@@ -49,11 +52,17 @@ def _on_log(*suffixes: str) -> Callable[[Command], Command]:
 
             if out.suffix.lower() not in suffixes or out.is_dir():
                 raise LfektError(f"--out must name a {' or '.join(suffixes)} file, not {out}")
-            if out.exists() and any(out.samefile(path) for path in log_files(logs)):
+            if out.exists() and any(out.samefile(path) for path in log_files(logs) if isinstance(path, Path)):
                 raise LfektError(f"{out} is one of the logs; write the result somewhere else")
             tracer = Tracer.load(source, resolve(given).data)
             log = tracer.read(logs)
-            for line in [*log.report.lines(), *_notes(tracer, log, rest.get("at"))]:
+            if live and not (tracer.learns and log.report.found["start"]):
+                lacking = (
+                    "this log has no clock" if tracer.learns else "this model takes no exercise statistics"
+                )
+                raise LfektError(f"--live needs lfekt-plus or elo, and logs with a clock: {lacking}.")
+            tracer = tracer.using(tracer.statistics(log)) if live else tracer
+            for line in [*log.report.lines(), *_notes(tracer, log, rest.get("at"), live)]:
                 click.echo(line, err=True)
             command(tracer=tracer, log=log, out=out, **rest)
 
@@ -62,10 +71,11 @@ def _on_log(*suffixes: str) -> Callable[[Command], Command]:
     return decorate
 
 
-def _notes(tracer: "Tracer", log: "Log", at: str | None) -> Iterator[str]:
+def _notes(tracer: "Tracer", log: "Log", at: str | None, live: bool) -> Iterator[str]:
     encoder = tracer.bundle.encoder
     if (new := 1 - log.table["exercise"].is_in(encoder.exercises).sum() / len(log.table)) >= 0.05:
-        yield f"Note: {new:.0%} of these answers are to exercises that the model was not trained on."
+        cure = " With --live it learns them from the log." if tracer.learns and not live else ""
+        yield f"Note: {new:.0%} of these answers are to exercises that the model was not trained on.{cure}"
     if at and not (tracer.timed and log.report.found["start"]):
         untimed = "the model's training log" if log.report.found["start"] else "this log"
         yield f"Note: {untimed} has no timestamps, so --at cannot show forgetting."

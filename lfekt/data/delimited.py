@@ -1,173 +1,109 @@
-"""Delimited text, a block at a time, with every physical line accounted for."""
+"""Delimited text: its header, its dialect, and its rows a block at a time."""
 
 import csv
-import io
-from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from itertools import chain
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cache
+from itertools import chain, islice
 
 import polars as pl
-import pyarrow as pa
-from pyarrow import csv as arrow_csv
 
-from lfekt.data import formats
-from lfekt.data.formats import Reading
-from lfekt.errors import LfektError
+from lfekt.data import raw, records
+from lfekt.data.formats import KNOWN_NAMES, plain
+from lfekt.data.records import Dialect
 from lfekt.settings import DataSettings
 
-MAX_ROW = 1 << 20  # characters
 HEADER_WITHIN = 50  # lines
 SEPARATORS = ",\t;|"
 
 
-@dataclass(frozen=True)
-class _Dialect:
-    reading: Reading
-    separator: str
-    width: int
-    escaped: bool  # by a backslash, as well as by doubling a quote
-
-    @property
-    def record(self) -> str:
-        """A pattern for one record whose quotes all close."""
-        backslash, escape = (r"\\", r"|\\.") if self.escaped else ("", "")
-        quoted = rf'"(?s:[^"{backslash}]|""{escape})*"'
-        on_one_line = rf'"(?:[^"\n{backslash}]|""{escape})*"'
-        bare = rf'(?:[^"\n{self.separator}{backslash}]{escape})(?:[^\n{self.separator}{backslash}]{escape})*'
-        field = rf"(?:{quoted} *|{on_one_line}{bare}|{bare})?"
-        return rf"{field}(?:[{self.separator}]{field})*\n"
-
-
-def read(blocks: Iterator[str], settings: DataSettings) -> tuple[Reading, str, pl.LazyFrame]:
-    """How the text is read, its separator, and its rows: `line`, `reason`, `text` and the wanted columns."""
+def read(name: str, blocks: Iterator[str], settings: DataSettings) -> raw.Raw:
     first = next(blocks)
-    lines = first.split("\n", HEADER_WITHIN)
-    at, separator, header = _header(lines[:HEADER_WITHIN], settings)
-    reading = formats.recognise(header, settings)
-    body = "\n".join(lines[at + 1 :])
-    dialect = _dialect(body[:MAX_ROW], separator, reading)
+    lines = first.split("\n", 2 * HEADER_WITHIN)
+    above, separator, header = _header(lines[: 2 * HEADER_WITHIN], settings)
+    body = "\n".join(lines[above:])
+    opening = body[: records.MAX_ROW // 2]
 
-    # The wanted columns wait as Parquet, in a small share of the memory that they would take as text.
-    # One thread cuts the next block into records while another parses the last.
-    parsed: list[Future[bytes]] = []
-    with ThreadPoolExecutor(1) as pool:
-        for records in _records(chain([body], blocks), dialect.record, first_line=at + 2):
-            if len(parsed) > 1:
-                parsed[-2].result()
-            parsed.append(pool.submit(_packed, records, dialect))
-    return reading, separator, pl.scan_parquet([block.result() for block in parsed])
+    @cache
+    def dialect(multiline: bool) -> Dialect:
+        return _dialect(opening, header, Dialect(separator, len(header), [], multiline, multiline))
+
+    def sample() -> pl.DataFrame:
+        every = replace(dialect(False), wanted=range(min(len(header), dialect(False).width)))
+        rows = records.rows(opening.encode() + b"\n", 1, every, last=len(opening) == len(body))[0]
+        return rows.filter(pl.col("reason").is_null()).drop(*raw.ACCOUNTS).head(raw.SAMPLE_ROWS)
+
+    def rows(places: Sequence[int], multiline: bool) -> raw.Rows:
+        return raw.stacked(
+            list(_blocks(chain([body], blocks), above + 1, replace(dialect(multiline), wanted=places)))
+        )
+
+    return raw.Raw(name, header, cache(sample), rows, separator)
 
 
 def _header(lines: list[str], settings: DataSettings) -> tuple[int, str, list[str]]:
-    candidates = [
-        (
-            at,
-            separator,
-            next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True)),
-        )
-        for at, line in enumerate(lines)
-        for separator in SEPARATORS
-    ]
-    return max(candidates, key=lambda each: (min(formats.familiar(each[2], settings), 3), len(each[2])))
+    """Its last line, its separator and its names. It is the first line with most names that we know."""
+    known, found = KNOWN_NAMES | set(map(plain, settings.columns.values())), []
+    for at in range(min(len(lines), HEADER_WITHIN)):
+        for separator in SEPARATORS:
+            reader = csv.reader(_ended(lines[at:]), delimiter=separator, skipinitialspace=True)
+            try:
+                cells = next(reader, [])
+            except csv.Error:  # a cell that is longer than any name
+                cells = []
+            familiar = min(len(set(map(plain, cells)) & known - {""}), 3)
+            found.append(((familiar, len(cells), -reader.line_num), (at + reader.line_num, separator, cells)))
+        if max(rank for rank, _ in found)[0] == 3:
+            break
+    (familiar, *_), header = max(found, key=lambda each: each[0])
+    if not familiar:  # the first of the widest lines
+        header = max(found, key=lambda each: each[0][1])[1]
+    return header
 
 
-def _dialect(sample: str, separator: str, reading: Reading) -> _Dialect:
-    """The format has a way to escape a quote, but a copy that was saved again may have the other."""
-    width, rows = len(reading.header), [row for row in sample.split("\n", 20)[:20] if row]
+def _ended(lines: Sequence[str]) -> Iterator[str]:
+    return (line + "\n" for line in lines)
+
+
+def _dialect(opening: str, header: Sequence[str], usual: Dialect) -> Dialect:
     # The header alone, or the rows alone, may end in a separator.
-    widths = {row.count(separator) + 1 for row in rows}
-    if widths == {width + 1} and all(row.endswith(separator) for row in rows):
-        width += 1
-    elif widths == {width - 1} and not reading.header[-1]:
-        width -= 1
-    usual = _Dialect(reading, separator, width, reading.format.multiline)
-    if '\\"' not in sample:
+    rows = [
+        cells
+        for line in islice(filter(None, opening.split("\n", 20)), 20)
+        if (cells := records.cut(line, usual))
+    ]
+    if {len(cells) for cells in rows} == {usual.width + 1} and not any(cells[-1] for cells in rows):
+        usual = replace(usual, width=usual.width + 1)
+    elif {len(cells) for cells in rows} == {usual.width - 1} and not header[-1]:
+        usual = replace(usual, width=usual.width - 1)
+    if '\\"' not in opening:
         return usual
 
-    def whole_rows(dialect: _Dialect) -> int:
-        records = next(_records(iter([sample]), dialect.record, first_line=1))
-        return _fields(records, dialect)["reason"].null_count()
+    telling = opening[: opening.index('\\"') + (1 << 15)].encode() + b"\n"
 
-    return max(usual, replace(usual, escaped=not usual.escaped), key=whole_rows)
+    def sound_rows(dialect: Dialect) -> int:
+        return records.rows(telling, 1, replace(dialect, wanted=[0]), last=True)[0]["reason"].null_count()
 
-
-def _records(blocks: Iterator[str], record: str, first_line: int) -> Iterator[pl.DataFrame]:
-    """Cut text into records. Where none starts, one line is cut off, so a stray quote costs only its row."""
-    text = next(blocks)
-    for following in chain(blocks, [None]):
-        if following is None:
-            text += "\n"
-        block = pl.Series("text", [text]).str
-        quoted = '"' in text or "\\" in text
-        pieces = (block.extract_all(rf"{record}|.*\n|.+") if quoted else block.split("\n", inclusive=True))[0]
-        size = pieces.str.len_bytes()
-        # What starts near the end of a block may go on in the next.
-        done = len(pieces) if following is None else int((size.cum_sum(reverse=True) > MAX_ROW).sum())
-        text = pieces[done:].str.join("").item() + (following or "")
-        spans = pieces[:done].str.count_matches("\n", literal=True).cast(pl.Int64)
-        records = pl.DataFrame({"text": pieces[:done], "line": spans.cum_sum() - spans + first_line})
-        if (long := records.filter(size[:done] > MAX_ROW)).height:
-            raise LfektError(f"line {long['line'][0]} starts a row of more than {MAX_ROW >> 20} MB")
-        first_line += int(spans.sum())
-        yield records
+    # The format has a way to escape a quote, but a copy that was saved again may have the other.
+    return max(usual, replace(usual, escaped=not usual.escaped), key=sound_rows)
 
 
-def _packed(records: pl.DataFrame, dialect: _Dialect) -> bytes:
-    rows = _fields(records, dialect)
-    bad, text = pl.col("reason").is_not_null(), pl.col("text")
-    # A stray quote that another happens to close has swallowed the rows between them.
-    swallowed = rows.filter(bad & text.str.contains("\n.")).select("line", text.str.extract_all(".*\n"))
-    if len(swallowed):
-        apart = swallowed.with_columns(line=pl.int_ranges("line", pl.col("line") + text.list.len()))
-        again = _fields(apart.explode("line", "text"), dialect)
-        rows = pl.concat([rows.join(swallowed, on="line", how="anti"), again], how="diagonal").sort("line")
-    if dialect.reading.format.multiline:
-        # The further lines of a broken record are no rows of their own.
-        rows = rows.filter(~(bad & bad.shift(fill_value=False) & ~text.str.contains(r'^"?\d+"?[,;\t]')))
-    packed = io.BytesIO()
-    rows.write_parquet(packed, compression="lz4", statistics=False)
-    return packed.getvalue()
+def _blocks(blocks: Iterator[str], line: int, dialect: Dialect) -> Iterator[raw.Rows]:
+    """This thread cuts a block while another decodes the next and packs the last."""
 
+    def encoded() -> bytes | None:
+        return None if (block := next(blocks, None)) is None else block.encode()
 
-def _fields(records: pl.DataFrame, dialect: _Dialect) -> pl.DataFrame:
-    """The wanted fields of each record, or its text and the reason why it has none."""
-    text, width = pl.col("text"), dialect.width
-    records = records.filter(text.str.contains(rf'[^\s"{dialect.separator}]'))
-    # A piece of several lines was cut as a record; only one of a single line can be a stray.
-    single = text.str.count_matches("\n", literal=True) == 1
-    strays = records.filter(single).filter(~text.str.contains(rf"\A{dialect.record}\z"))
-    closed = records.filter(~pl.col("line").is_in(strays["line"].implode()))
-    misfits: dict[int, str] = {}
-
-    def note(row: arrow_csv.InvalidRow) -> str:
-        misfits[row.number - 1] = f"{row.actual_columns} fields where the header has {width}"
-        return "skip"
-
-    names, wanted = [*map(str, range(width))], [*map(str, dialect.reading.wanted)]
-    data = closed["text"].str.join("").cast(pl.Binary).item() or b"\n"
-    table = arrow_csv.read_csv(
-        pa.BufferReader(data),
-        arrow_csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
-        arrow_csv.ParseOptions(
-            delimiter=dialect.separator, escape_char=dialect.escaped and "\\", invalid_row_handler=note
-        ),
-        arrow_csv.ConvertOptions(include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string())),
-    )
-    fits = pl.repeat(True, len(closed), eager=True).scatter(list(misfits), False)
-    rows = pl.DataFrame(table).hstack(closed.filter(fits))
-    # A cell may hold a line break, but not a whole row with it.
-    cells = pl.col(wanted).str
-    tangled = rows.filter(~single).filter(pl.any_horizontal(cells.contains("\n", literal=True)))
-    tangled = tangled.filter(
-        pl.any_horizontal(cells.count_matches(dialect.separator, literal=True) >= width - 1)
-    )
-    faults = [
-        closed.filter(~fits).with_columns(reason=pl.Series(list(misfits.values()), dtype=pl.String)),
-        pl.concat([strays, tangled.select(strays.columns)]).with_columns(
-            reason=pl.lit("a quote is never closed")
-        ),
-    ]
-    rows = rows.drop("text").filter(~pl.col("line").is_in(tangled["line"].implode()))
-    rows = pl.concat([rows, *faults], how="diagonal")
-    return rows if rows["line"].is_sorted() else rows.sort("line")
+    data, more = encoded() or b"", encoded()
+    with ThreadPoolExecutor(1) as pool:
+        packed = []
+        while more is not None:
+            coming, end = pool.submit(encoded), data.rfind(b"\n") + 1
+            rows, used, line = records.rows(memoryview(data)[:end], line, dialect, last=False)
+            packed.append(pool.submit(raw.packed, rows))
+            if len(data) - end > records.MAX_ROW:
+                raise records.too_long(line)
+            data, more = data[used:] + more, coming.result()
+        yield from (each.result() for each in packed)
+    yield raw.packed(records.rows(data + b"\n", line, dialect, last=True)[0])

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -36,12 +36,13 @@ _UNITS = {"h": "hours", "d": "days", "w": "weeks"}
 
 
 def first_cut(text: str, reading: DataSettings) -> tuple[float, int | None]:
-    """A share such as `0.7` or `70%`, or a date that is read as the log's are: `share` and `at` of a plan."""
+    """A share such as `0.7` or `70%`, or a date in the log's time zone: `share` and `at` of a plan."""
     if found := re.fullmatch(r"(\d{0,3}\.?\d{1,20})(%?)", text.strip()):
         share = float(found[1]) / (100 if found[2] else 1)
         if 0 < share < 1:
             return share, None
-    if (at := times.moments(pl.Series([text]), reading).dt.epoch("us")[0]) is None:
+    dated = replace(reading, time_format=None)
+    if (at := times.moments(pl.Series([text.strip()]), dated)[0].dt.epoch("us")[0]) is None:
         raise LfektError(f"--from takes a share such as 0.7, or a date such as 2026-09-01, not {text!r}.")
     return PAST, at
 

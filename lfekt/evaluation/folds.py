@@ -118,6 +118,7 @@ def complete(
     del features
     bundle = fit_bundle(judged.name, encoder, answers, None, settings, warm=warm, **options)
     bundle.notes, bundle.concept_names = judged.notes | bundle.notes, judged.concept_names
+    bundle.notes["result"]["valid_auc"] = judged.notes["result"]["valid_auc"]
     return bundle
 
 

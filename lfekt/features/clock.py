@@ -36,6 +36,11 @@ def ended(table: pl.DataFrame) -> pl.Series:
     return _own(table, pl.coalesce(_column(table, "end"), start + taken, assumed))
 
 
+def end_of(start: int | None, answer_time: float | None) -> int | None:
+    """`ended`, for one answer with no end of its own, and none after it yet."""
+    return start and start + (LONGEST_ANSWER if answer_time is None else round(answer_time * 1e6))
+
+
 def runs(table: pl.DataFrame) -> bool:
     """Whether the clock puts most answers after some other. Not if it stands still, or most rows have none."""
     if not table["start"].count():

@@ -12,7 +12,6 @@ from lfekt.features.difficulty import Difficulty, Items
 from lfekt.features.tallies import Tally
 
 UNTAGGED = ""  # the reserved concept of answers with no tag
-_TOTALS = ("keys", "ended", "sums")
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,12 +43,12 @@ class Encoder:
             "usual_concepts": self.usual_concepts,
         }
         (folder / "encoder.json").write_text(json.dumps(names))
-        totals = {f"totals.{name}": getattr(self.totals, name) for name in _TOTALS if self.totals}
+        totals = self.totals.arrays() if self.totals else {}
         save_file(vars(self.difficulty) | totals, folder / "encoder.safetensors")
 
     @classmethod
     def load(cls, folder: Path) -> "Encoder":
         names = json.loads((folder / "encoder.json").read_text())
         arrays = load_file(folder / "encoder.safetensors")
-        totals = [arrays.pop(f"totals.{name}") for name in _TOTALS if f"totals.{name}" in arrays]
-        return cls(**names, difficulty=Difficulty(**arrays), totals=Tally(*totals) if totals else None)
+        totals = Tally.taken_from(arrays) if "tally.keys" in arrays else None
+        return cls(**names, difficulty=Difficulty(**arrays), totals=totals)

@@ -1,13 +1,13 @@
 """Which students train, validate and test, in each fold."""
 
-import csv
 import hashlib
 from pathlib import Path
 
 import polars as pl
 
-from lfekt.data.sources import read_text
+from lfekt.data import sidetables
 from lfekt.errors import LfektError
+from lfekt.settings import DataSettings
 
 TEST_SHARE = 0.3
 PARTS = ("train", "valid", "test")
@@ -44,21 +44,13 @@ def by_protocol(students: pl.Series, folds: int) -> pl.DataFrame:
 def _read(path: Path) -> dict[str, str]:
     if not path.is_file():
         raise LfektError(f"{path}: no such split file")
-    lines = read_text(path).split("\n")
-    for at, line in enumerate(lines[:50]):
-        for separator in ",;\t|":
-            header = [name.strip(' "').lower() for name in line.split(separator)]
-            if {"student", "part"} <= set(header):
-                reader = csv.DictReader(
-                    lines[at + 1 :], header, restval="", delimiter=separator, skipinitialspace=True
-                )
-                return _parts(path, [(row["student"].strip(), row["part"].strip().lower()) for row in reader])
-    raise LfektError(f"{path}: a split file needs the columns student and part")
-
-
-def _parts(path: Path, rows: list[tuple[str, str]]) -> dict[str, str]:
+    rows = (
+        sidetables.read("split", path, DataSettings())
+        .select("student", pl.col("part").str.to_lowercase())
+        .rows()
+    )
     parts: dict[str, str] = {}
-    for student, spelled in filter(any, rows):
+    for student, spelled in rows:
         part = _SPELLINGS.get(spelled, spelled)
         if part not in (*PARTS, "unused"):
             raise LfektError(
@@ -105,7 +97,7 @@ def split_students(interactions: pl.LazyFrame, folds: int, given: str | Path | N
     return split
 
 
-def answers_in(interactions: pl.LazyFrame, split: pl.DataFrame, fold: int, part: str) -> pl.DataFrame:
-    """The answers of one part of one fold, in the table's order."""
-    students = split.filter(fold=fold, part=part)["student"]
+def answers_in(interactions: pl.LazyFrame, split: pl.DataFrame, fold: int, *parts: str) -> pl.DataFrame:
+    """The answers of some parts of one fold, in the table's order."""
+    students = split.filter(pl.col("part").is_in(parts), fold=fold)["student"]
     return interactions.filter(pl.col("student").is_in(students.implode())).collect()

@@ -136,6 +136,11 @@ class Statistics:
     def entries(self) -> Entries:
         return self.older.entries.joined(self.recent.entries)
 
+    @property
+    def answers(self) -> int:
+        totalled = self.totals.sums[self.totals.keys == _LEVEL_CODES[0], TERMS.index("answers")]
+        return int(totalled.sum() + (self.entries.keys == _LEVEL_CODES[0]).sum())
+
     @cached_property
     def _totalled(self) -> int:
         """The end of the last answer that is known only through the totals."""

@@ -1,6 +1,6 @@
 """Running sums by key, as they stood at any moment. Times are microseconds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import NamedTuple
 
@@ -52,6 +52,14 @@ class Tally:
             age = np.minimum(waits / memory, GONE).cumsum()[:, None]
             sums[:, place : place + FADING] = np.exp(np.logaddexp.accumulate(logs + age) - age)
         return cls(keys, ended, sums)
+
+    def arrays(self) -> dict[str, Array]:
+        return {f"tally.{part.name}": getattr(self, part.name) for part in fields(self)}
+
+    @classmethod
+    def taken_from(cls, arrays: dict[str, Array]) -> "Tally":
+        """Its `arrays`, which are removed from among others."""
+        return cls(*(arrays.pop(f"tally.{part.name}") for part in fields(cls)))
 
     def closing(self) -> "Tally":
         """The last row of each key."""

@@ -1,7 +1,6 @@
 """The champion, and the challenger that is trained on from it."""
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
@@ -11,10 +10,7 @@ from lfekt.errors import LfektError
 from lfekt.evaluation.folds import predict
 from lfekt.retraining.lineage import Lineage
 from lfekt.settings import Overrides, Settings, as_overrides, resolve
-
-# A warm start gets this many epochs if every answer is new, and fewer in proportion. The champion has
-# already met the old answers many times.
-WARM_EPOCHS = 20
+from lfekt.training.result import for_warm_start
 
 
 @dataclass(frozen=True)
@@ -22,8 +18,13 @@ class Champion:
     """The current version, fetched into the workspace."""
 
     version: int
-    bundle: Path
+    served: Path  # its bundle
     lineage: Lineage
+
+    @property
+    def bundle(self) -> Path:
+        """The model as it was judged. It never met the test students, so a challenger can be set beside it."""
+        return self.lineage.judged if self.lineage.judged.exists() else self.served
 
     def score(self, table: StoredTable, device: str) -> pl.DataFrame:
         """The table, flagged with what is new to the champion, and its predictions for what it never saw."""
@@ -56,6 +57,8 @@ def plan_challenger(
 
     It has the champion's shape, unless the user asks for another: then it starts afresh.
     """
+    from lfekt.training.bundle import Bundle
+
     inherited = champion.lineage.shape() if champion else {}
     settings, shape = resolve(inherited, *sources), resolve(inherited)
     if settings.split:
@@ -63,8 +66,7 @@ def plan_challenger(
     model = shape.models[0] if shape.models[0] in settings.models else settings.models[0]
     if champion is None or (model, settings.model) != (shape.models[0], shape.model):
         return model, settings, None
-    if settings.train.max_epochs is None:
-        new = champion.lineage.mark_new(table.scan().select("student", "exercise").collect())["new_answer"]
-        epochs = max(2, math.ceil(WARM_EPOCHS * (int(new.sum()) / table.answers)))
-        settings = replace(settings, train=replace(settings.train, max_epochs=epochs))
-    return model, settings, champion.bundle
+    if not Bundle.load(champion.bundle).is_shaped_as(model, settings):  # the model's defaults have changed
+        return model, settings, None
+    new = champion.lineage.mark_new(table.scan().select("student", "exercise").collect())["new_answer"]
+    return model, for_warm_start(settings, int(new.sum()) / table.answers), champion.bundle

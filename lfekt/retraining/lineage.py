@@ -34,6 +34,11 @@ class Lineage:
         (folder / "lineage.json").write_text(json.dumps({"format": FORMAT, "recipe": shape}))
         return cls(folder)
 
+    @property
+    def judged(self) -> Path:
+        """The bundle that passed the gate, if the version's own was then fitted on every student."""
+        return self.folder / "judged"
+
     def shape(self) -> Overrides:
         """The settings that give the model its shape."""
         stored = json.loads((self.folder / "lineage.json").read_text())
@@ -44,7 +49,7 @@ class Lineage:
         return dict(stored["recipe"])
 
     def fitted_students(self) -> pl.Series:
-        """Everyone whose answers shaped the weights, through any number of warm starts."""
+        """Everyone whose answers shaped the judged model's weights, through any number of warm starts."""
         return pl.read_parquet(self.folder / "fitted.parquet", glob=False)["student"]
 
     def mark_new(self, interactions: pl.DataFrame) -> pl.DataFrame:

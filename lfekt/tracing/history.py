@@ -9,6 +9,8 @@ from rpds import HashTrieMap
 from lfekt.features import buckets
 from lfekt.features.answers import Array
 from lfekt.features.encoding import SITTING
+from lfekt.features.statistics import Questions, Statistics, abilities, codes
+from lfekt.features.tallies import Entries
 
 Columns = dict[str, Array]
 FAILED_RETRY = 3  # wrong answers that it counts for in a run
@@ -19,6 +21,7 @@ class Item(NamedTuple):
 
     exercise: int
     concepts: tuple[int, ...]
+    names: tuple[str, ...]  # of all of them, the exercise's first
 
 
 class Answer(NamedTuple):
@@ -28,6 +31,7 @@ class Answer(NamedTuple):
     start: int | None  # microseconds since 1970
     answer_time: float | None
     hints: int | None
+    end: int | None = None  # only where the model's clock is not known to mark starts
 
 
 class History(NamedTuple):
@@ -38,12 +42,17 @@ class History(NamedTuple):
     answer_time: float | None = None
     concepts: "HashTrieMap[int, Sequence[int]]" = HashTrieMap()  # see `on`
     exercise: int = 0  # of the last answer
+    stamp: int | None = None  # the last `Answer.end`
+    right: int = 0
+    correct: int = 0  # the last answer's outcome
+    tried: "HashTrieMap[int, int] | None" = None  # the exercises met, if the model has exercise statistics
 
     def after(self, answers: Iterable[Answer]) -> "History":
         count, start, answer_time, exercise = self.answers, self.start, self.answer_time, self.exercise
         concepts: dict[int, Sequence[int]] = {}
+        stamp, hits, correct, tried = self.stamp, self.right, self.correct, {}
         for answer in answers:
-            count += 1
+            count, hits, correct, tried[answer.exercise] = count + 1, hits + answer.correct, answer.correct, 1
             if answer.start is not None:
                 start, answer_time = answer.start, answer.answer_time
             for key in answer.concepts:
@@ -53,8 +62,11 @@ class History(NamedTuple):
                 else:
                     run = min(run, 0) - (FAILED_RETRY if run < 0 and answer.exercise == exercise else 1)
                 concepts[key] = total + 1, right + answer.correct, run
-            exercise = answer.exercise
-        return History(count, start, answer_time, self.concepts.update(concepts), exercise)
+            exercise, stamp = answer.exercise, stamp if answer.end is None else answer.end
+        met = None if self.tried is None else self.tried.update(tried)
+        return History(
+            count, start, answer_time, self.concepts.update(concepts), exercise, stamp, hits, correct, met
+        )
 
     def on(self, concept: int) -> Sequence[int]:
         """The answers on a concept, how many were right, and the last run: negative if of wrong ones."""
@@ -63,7 +75,14 @@ class History(NamedTuple):
     @property
     def end(self) -> int | None:
         """When the last answer was given."""
-        return None if self.start is None else self.start + round((self.answer_time or 0) * 1e6)
+        if self.stamp is not None or self.start is None:
+            return self.stamp
+        return self.start + round((self.answer_time or 0) * 1e6)
+
+    @property
+    def latest(self) -> int | None:
+        """The last time on the log's own clock."""
+        return self.start if self.stamp is None else self.stamp
 
     def features(self, items: Sequence[Item], start: int | None) -> tuple[Columns, Columns]:
         """The columns and links of each item, if it were put to the student next."""
@@ -85,11 +104,35 @@ class History(NamedTuple):
         }
         return columns, {"concept_repeats": np.array(repeats)}
 
+    def _questions(self, items: Sequence[Item]) -> Questions:
+        exercises = codes(item.names[0] for item in items)
+        concepts = codes(name for item in items for name in item.names[1:])
+        counts = np.array([len(item.concepts) for item in items])
+        return Questions(exercises, concepts, counts, np.full(len(items), self.correct))
+
+    def live(self, items: Sequence[Item], start: int | None, statistics: Statistics) -> Columns:
+        """The columns of `features.live` that are known before the answer."""
+        as_of = np.full(len(items), start or self.start or 0)
+        return {"statistics": statistics.describe(self._questions(items), as_of), "clock": as_of}
+
+    def entries(self, item: Item, answer: Answer, ended: int) -> Entries:
+        """What the student's next answer adds to the exercise statistics."""
+        asked, (totals, rights, _) = self._questions([item]), np.array([*map(self.on, item.concepts)]).T
+        overall = np.array([[self.answers - self.right], [self.right]])
+        ability = abilities(overall, np.stack((totals - rights, rights)), asked.link_counts)
+        seconds = (
+            (ended - (answer.start or np.nan)) / 1e6 if answer.answer_time is None else answer.answer_time
+        )
+        first = item.exercise not in (self.tried or ())
+        counted, end, correct, taken = (np.array([each]) for each in (first, ended, answer.correct, seconds))
+        return asked.entries(counted, end, correct, ability, taken)
+
 
 def outcome(answer: Answer) -> Columns:
-    """The columns of `features.OUTCOME`."""
+    """The columns of `encoding.OUTCOME`."""
     return {
         "correct": np.array([answer.correct]),
         "answer_time": buckets.ANSWER_TIME(np.array([answer.answer_time], float)),
         "hints": buckets.HINTS(np.array([answer.hints], float)),
+        "seconds": np.array([answer.answer_time or 0], np.float32),
     }

@@ -40,7 +40,7 @@ class Carried:
         return state
 
     def query(self, state: HiddenState, candidates: Answers) -> Array:
-        return self.model.query(state, self.model.batch(candidates)).sigmoid().cpu().numpy()
+        return inference.chances(self.model.query(state, self.model.batch(candidates)))
 
 
 class Replayed:

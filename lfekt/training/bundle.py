@@ -16,9 +16,10 @@ from lfekt.files import atomic_write
 from lfekt.kernels.backends import choose_device, choose_kernels
 from lfekt.models import registry
 from lfekt.models.base import Model
+from lfekt.settings import Settings
 from lfekt.training.batching import Windows
 
-FORMAT = 1
+FORMAT = 2  # 1 has no exercise statistics
 
 
 @dataclass(eq=False)
@@ -32,9 +33,14 @@ class Bundle:
     notes: dict[str, Any] = field(default_factory=dict)
 
     def fingerprint(self) -> str:
-        """Of the weights and vocabularies."""
+        """Of the weights, the vocabularies and any totals."""
         names = json.dumps([self.name, self.encoder.exercises, self.encoder.concepts]).encode()
-        return hashlib.sha256(names + save(self._weights())).hexdigest()[:16]
+        totals = self.encoder.totals.sums.tobytes() if self.encoder.totals else b""
+        return hashlib.sha256(names + totals + save(self._weights())).hexdigest()[:16]
+
+    def is_shaped_as(self, name: str, settings: Settings) -> bool:
+        """Whether a fit of that model can start from its weights."""
+        return self.name == name and self.model.config == registry.configure(name, settings).config
 
     def _weights(self) -> dict[str, torch.Tensor]:
         return {
@@ -61,10 +67,12 @@ class Bundle:
     def load(cls, folder: str | Path, device: str = "cpu", backend: str = "auto") -> "Bundle":
         folder, place = Path(folder), choose_device(device)
         if not (folder / "bundle.json").is_file():
-            raise LfektError(f"{folder} is not a bundle: it has no bundle.json.")
+            raise LfektError(
+                f"{folder} is not a bundle: name a trained model's folder, or models:/DATASET@champion."
+            )
         try:
             description = json.loads((folder / "bundle.json").read_text())
-            if description["format"] != FORMAT:
+            if description["format"] not in (1, FORMAT):
                 raise LfektError(
                     f"{folder} has bundle format {description['format']}: upgrade lfekt to read it."
                 )

@@ -66,7 +66,7 @@ def fit_bundle(
     with threads(training.threads), torch.random.fork_rng([place] if place.type == "cuda" else []):
         torch.manual_seed(settings.seed)
         model = spec.model(spec.config, encoder.sizes)
-        warm = warm if warm and (warm.name, warm.model.config) == (name, spec.config) else None
+        warm = warm if warm and warm.is_shaped_as(name, settings) else None
         train = model.prepare(train, warm.model if warm else None)
         if warm:
             _inherit(model, warm.model)

@@ -1,0 +1,40 @@
+"""What a model knows of the exercises beyond its weights: a value, stored as a student's state is."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+
+from lfekt.errors import LfektError
+from lfekt.features.statistics import Statistics
+from lfekt.features.tallies import Entries, Tally
+from lfekt.tracing.stored import Stored, Tensors
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ExerciseStatistics(Stored):
+    """Nothing changes one. It holds outcomes with their times, and no student's id."""
+
+    what, about, format = "a set of exercise statistics", "lfekt.statistics", 1
+
+    version: str  # of the model whose totals they go on from
+    sums: Statistics
+
+    def __repr__(self) -> str:
+        return f"ExerciseStatistics(answers={self.sums.answers}, version={self.version!r})"
+
+    def check(self, version: str) -> None:
+        if self.version != version:
+            raise LfektError(
+                f"The statistics are from model {self.version}, and this is {version}: "
+                "rebuild them from the log with Tracer.statistics."
+            )
+
+    def _parts(self) -> tuple[dict[str, Any], Tensors]:
+        arrays = self.sums.totals.arrays() | self.sums.entries._asdict()
+        return {"version": self.version}, {name: torch.tensor(values) for name, values in arrays.items()}
+
+    @classmethod
+    def _of_parts(cls, about: dict[str, Any], tensors: Tensors) -> Self:
+        arrays = {name: values.numpy().copy() for name, values in tensors.items()}
+        return cls(about["version"], Statistics(Tally.taken_from(arrays)).after(Entries(**arrays)))
