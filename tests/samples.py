@@ -57,3 +57,9 @@ def random_model(name, encoder, backend="torch", train=None, **changes):
     for parameter in model.parameters():
         parameter.data += torch.randn_like(parameter) * 0.15
     return model.place(torch.device("cpu"), load_kernels(backend)).eval()
+
+
+def stamped_at_ends(log):
+    """The table as the reader gives it for a clock that may mark the ends of answers."""
+    last = pl.col("start").forward_fill().shift().over("student")
+    return log.with_columns(start=last, end="start", answer_time=pl.lit(None, pl.Float64))

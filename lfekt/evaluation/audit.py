@@ -13,8 +13,10 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from lfekt.evaluation import folds, metrics
+from lfekt.evaluation import backtest, folds, metrics
 from lfekt.evaluation.folds import Fold
+from lfekt.features import clock
+from lfekt.features.periods import Timeline
 from lfekt.features.splits import answers_in
 from lfekt.settings import Settings
 from lfekt.training.bundle import Bundle
@@ -24,6 +26,7 @@ BRIEF_EPOCHS = 2  # a leak is in a model's wiring, so the checks need no finishe
 PROBED_STUDENTS, PROBED_ANSWERS, PROBES = 100, 600, 8
 ROUNDING = 1e-4  # of a prediction
 STANDARD_ERRORS = 4  # an honest model is so far from chance once in 16,000 audits
+UNDER_WAY = "no use of answers that had not ended"
 
 
 class Check(NamedTuple):
@@ -69,13 +72,14 @@ class Audit:
     def _tested(self, table: pl.DataFrame) -> pl.DataFrame:
         return answers_in(table.lazy(), self.split, 0, "test")
 
-    def _brief_fit(self, table: pl.DataFrame, why: str) -> Bundle:
+    def _brief(self, why: str) -> Settings:
         """On a CPU, where one seed gives one result."""
         self.progress(f"{self.model}: a brief fit {why}")
         train = replace(self.settings.train, max_epochs=self.settings.train.max_epochs or BRIEF_EPOCHS)
-        return Fold.of(table.lazy(), self.split).fit(
-            self.model, replace(self.settings, train=train, device="cpu")
-        )
+        return replace(self.settings, train=train, device="cpu")
+
+    def _brief_fit(self, table: pl.DataFrame, why: str) -> Bundle:
+        return Fold.of(table.lazy(), self.split).fit(self.model, self._brief(why))
 
     @threads(1)
     def checks(self) -> list[Check]:
@@ -83,7 +87,22 @@ class Audit:
         bundle = self._brief_fit(table, "on the log as it is")
         fitted = _fitted(bundle)
         future = no_future(bundle, self._tested(table))
-        return [future, self._random_labels(table), self._nothing_from_test(table, fitted, _fitted(bundle))]
+        by_student = [
+            future,
+            self._random_labels(table),
+            self._nothing_from_test(table, fitted, _fitted(bundle)),
+        ]
+        return [*by_student, self._nothing_under_way(table)]
+
+    def _nothing_under_way(self, table: pl.DataFrame) -> Check:
+        timeline = Timeline.of(table)
+        if not timeline.timed:
+            return Check(UNDER_WAY, True, "the log has no clock, so no prediction uses others' later answers")
+        cut = timeline.cut(backtest.PAST)
+        bundle = Fold.by_time(table.filter(timeline.before(cut))).fit(
+            self.model, self._brief("on the log's past")
+        )
+        return nothing_under_way(bundle, table, cut)
 
     def _random_labels(self, table: pl.DataFrame) -> Check:
         shuffled = table.with_columns(pl.col("correct").shuffle(0))
@@ -177,3 +196,25 @@ def no_future(bundle: Bundle, tested: pl.DataFrame) -> Check:
     moved = float(np.max(moves))
     found = f"predictions moved by {moved:.1g} at most, in {PROBES * len(lengths):,} probes"
     return Check("no use of the future", moved < ROUNDING, found)
+
+
+def nothing_under_way(bundle: Bundle, table: pl.DataFrame, cut: int) -> Check:
+    """Pick a moment of a backtest, and change every answer that had not ended by then.
+
+    Predictions that had begun may not move, unless they follow a changed answer of their own student.
+    """
+    timeline, begun, ended = Timeline.of(table), clock.as_of(table).to_numpy(), clock.ended(table).to_numpy()
+    later, moves, probed = timeline.since(cut), [0.0], 0
+    for moment in np.random.default_rng(0).choice(begun[later], PROBES).clip(cut):
+        changed = pl.Series(~(ended < moment))
+        own = table.select(pl.lit(changed).cum_max().shift(fill_value=False).over("student")).to_series()
+        rows = np.flatnonzero(later & (begun <= moment) & ~own.to_numpy())
+        scored = np.isin(np.arange(len(table)), rows[begun[rows].argsort()[-PROBED_ANSWERS:]])
+        if scored.any():
+            # An answer that is made shorter might have ended, so those that are changed only grow longer.
+            other = scrambled(table, pl.lit(changed), pl.lit(changed & pl.Series(begun > moment)))
+            other = other.with_columns(table["answer_time"] + 300 * changed)
+            before, after = (folds.predict_later(bundle, each, scored)["p"] for each in (table, other))
+            moves, probed = [*moves, np.abs((after - before).to_numpy()).max()], probed + len(before)
+    found = f"predictions moved by {np.max(moves):.1g} at most, in {probed:,} probes"
+    return Check(UNDER_WAY, bool(np.max(moves) < ROUNDING), found)

@@ -98,7 +98,8 @@ def _check(table: pl.DataFrame, timeline: Timeline, past: Array, later: Array) -
     span = ""
     if timeline.timed:
         known = timeline.placed[timeline.placed >= 0]
-        span = f" The log runs from {date_of(int(known.min())):%Y-%m-%d} to {date_of(int(known.max())):%Y-%m-%d}."
+        first, last = date_of(int(known.min())), date_of(int(known.max()))
+        span = f" The log runs from {first:%Y-%m-%d} to {last:%Y-%m-%d}."
     for side, rows, cure in ("before", past, "a later"), ("after", later, "an earlier"):
         if table["correct"].filter(rows).n_unique() < 2:
             found = (
@@ -136,7 +137,8 @@ def backtest(
     timeline, cuts = Timeline.of(table), (plan or Plan.of(table)).cuts
     table = table.with_columns(placed=timeline.placed)
     first = (pl.col("placed") != pl.col("placed").shift()).fill_null(True).over("student")
-    table, known, scored, fits = table.with_columns(first=first), 0, [], []
+    table, known, fits = table.with_columns(first=first), 0, []
+    scored: list[pl.DataFrame] = []
     judged = bundle = None
     for cut, following in zip(cuts, [*cuts[1:], None], strict=True):
         past, later = table.filter(timeline.before(cut)), timeline.since(cut)

@@ -42,7 +42,7 @@ def end_of(start: int | None, answer_time: float | None) -> int | None:
 
 
 def runs(table: pl.DataFrame) -> bool:
-    """Whether the clock puts most answers after some other. Not if it stands still, or most rows have none."""
+    """Whether the clock puts most answers after some other. Not if it stands still, or most lack it."""
     if not table["start"].count():
         return False
     return bool(2 * (as_of(table) > ended(table).min()).sum() > len(table))

@@ -70,8 +70,8 @@ def _intervals(interactions: pl.DataFrame, student: pl.Series) -> pl.Series:
     since = (start - start.gather(last)).dt.total_microseconds() / 1e6
     taken, own = pl.col("answer_time").gather(last), pl.col("own")
     interval = pl.when(taken.is_null()).then(since.clip(SITTING)).otherwise((since - taken).clip(0))
-    timed = interactions.select("start", "answer_time", own=student)
-    return timed.select(pl.when(own == own.gather(last)).then(interval)).to_series()
+    times = interactions.select("start", "answer_time", own=student)
+    return times.select(pl.when(own == own.gather(last)).then(interval)).to_series()
 
 
 def _history(interactions: pl.DataFrame, concept_keys: Array, link_counts: Array) -> pl.DataFrame:
@@ -106,11 +106,15 @@ def _usual_concepts(items: Items, exercises: int, known: list[list[int]]) -> lis
     return usual
 
 
+def timed(interactions: pl.DataFrame) -> live.Timed:
+    return live.Timed(interactions, *_links(interactions))
+
+
 def statistics_after(interactions: pl.DataFrame, encoder: Encoder) -> Statistics | None:
     """The encoder's totals, and a table's later answers. None if it has no totals."""
     if encoder.totals is None:
         return None
-    return Statistics.of(encoder.totals, live.Timed(interactions, *_links(interactions)).entries())
+    return Statistics.of(encoder.totals, timed(interactions).entries())
 
 
 def encode(
@@ -123,8 +127,10 @@ def encode(
     features = _history(interactions, keys[1], link_counts).with_columns(exercise_key=keys[0], **fitted)
     if encoder.totals is None:
         return features
-    timed = live.Timed(interactions, concepts, link_counts)
-    return features.with_columns(**timed.columns(statistics or Statistics(encoder.totals)))
+    columns = live.Timed(interactions, concepts, link_counts).columns(
+        statistics or Statistics(encoder.totals)
+    )
+    return features.with_columns(**columns)
 
 
 def fit(training: pl.DataFrame, earlier: Encoder | None = None) -> tuple[pl.DataFrame, Encoder]:

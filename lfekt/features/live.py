@@ -10,11 +10,12 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import polars as pl
 
 from lfekt.features import clock
 from lfekt.features.answers import Array
-from lfekt.features.statistics import Questions, Statistics, abilities, codes
+from lfekt.features.statistics import TRAIL, Questions, Statistics, abilities, codes, together
 from lfekt.features.subsequences import count_earlier, previous_rows
 from lfekt.features.tallies import Entries, Tally
 
@@ -40,9 +41,13 @@ class Timed:
 
     @cached_property
     def questions(self) -> Questions:
-        (_, exercises), (_, concepts), student = *self._ids, pl.col("student")
-        after = self.table.select((pl.col("correct").shift() * (student == student.shift())).fill_null(0))
-        return Questions(exercises, concepts, self.link_counts, after.to_series().to_numpy())
+        (_, exercises), (_, concepts) = self._ids
+        position = self.table.select(pl.int_range(pl.len()).over("student")).to_series().to_numpy()
+        sets = together(concepts, self.link_counts)
+        parts = [(self.table["correct"].to_numpy().astype(np.uint64), 1), (exercises, 1)]
+        parts += [(sets, back + 1) for back in range(TRAIL)]
+        trail = np.column_stack([np.roll(values, back) * (position >= back) for values, back in parts])
+        return Questions(exercises, concepts, self.link_counts, trail)
 
     def entries(self) -> Entries:
         table, counts, ((exercises, _), (concepts, _)) = self.table, self.link_counts, self._ids

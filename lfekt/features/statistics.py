@@ -18,9 +18,18 @@ import numpy as np
 from lfekt.features.answers import Array, offsets
 from lfekt.features.tallies import FADING, MEMORIES, Entries, Tally
 
-LEVELS = ("log", "concept", "concepts", "exercise", "exercise after an outcome")
-EXERCISE = LEVELS.index("exercise")
-PRIORS = (4.0, 4.0, 4.0, 1.6, 3.0)  # the weight at each level of the one above
+TRAIL = 3  # answers before a question that tell where in a problem or a lesson it stands
+# Each level, and the weight there of the one above.
+LEVELS = {
+    "log": 4.0,
+    "concept": 4.0,
+    "set of concepts": 4.0,
+    "set, after the last set and outcome": 4.0,
+    "set, after the trail of sets": 4.0,
+    "exercise": 1.6,
+    "exercise, after the last exercise and outcome": 3.0,
+}
+EXERCISE = list(LEVELS).index("exercise")
 TERMS = ("right", "wrong", "answers", "ability", "timed", "pace")
 VIEWS = 4 + 2 * len(MEMORIES)  # numbers for each level: see `Statistics.describe`
 EFFECT, PACE = 0, 1  # views that add up over the levels
@@ -30,7 +39,11 @@ LONGEST_PACE = 1800.0  # seconds: an answer that seems to take longer holds a br
 CHUNK = 100_000  # answers described at a time
 RECENT = 512  # entries that are kept apart, so that counting one more is quick
 
-_LEVEL_CODES = np.random.default_rng(0).integers(2**64, size=len(LEVELS), dtype=np.uint64)
+_BITS, _LOG = 8, 0  # levels that a key has room for, and the key of the whole log
+_AFTER = [level for level, name in enumerate(LEVELS) if "after" in name]
+# What each of those three levels reads of a trail. Odd factors keep its parts apart.
+_STEPS = np.array([[1, 0, 1], [0, 0, 3], [5, 5, 0], [0, 7919, 0], [0, 104_729, 0]], np.uint64)
+_ANSWERS = TERMS.index("answers")
 _NO_ENTRIES = Entries(np.empty(0, np.uint64), np.empty(0, np.int64), np.empty((0, len(TERMS)), np.float32))
 
 
@@ -66,25 +79,28 @@ def abilities(overall: Array, on_concepts: Array, link_counts: Array) -> Array:
     return 0.8 * _mean(_toward(general, 3, on_concepts[1], on_concepts[0]), link_counts)
 
 
+def together(concepts: Array, link_counts: Array) -> Array:
+    """One code for each answer's set of concepts."""
+    found: Array = np.add.reduceat(concepts, offsets(link_counts)[:-1])
+    return found
+
+
 class Questions(NamedTuple):
     """All that the statistics need of some answers before they are given. Ids are `codes`."""
 
     exercise: Array
     concepts: Array  # one answer's after another's
     link_counts: Array
-    after: Array  # 1 if the student's last answer was right
+    # (answers, 2 + TRAIL), of the student's last answers: the outcome, the exercise, and the sets of concepts
+    # from the latest back. Zero where there was none.
+    trail: Array
 
     def keys(self) -> Array:
-        """Level after level. That of the concept has a key for each link, and the others for each answer."""
-        together = np.add.reduceat(self.concepts, offsets(self.link_counts)[:-1])
-        each = (
-            self.exercise * 0,
-            self.concepts,
-            together,
-            self.exercise,
-            self.exercise + self.after.astype("u8"),
-        )
-        return np.concatenate([own + level for own, level in zip(each, _LEVEL_CODES, strict=True)])
+        """Level after level, each in its key's last bits. The concept's has a key for each link."""
+        own, steps = together(self.concepts, self.link_counts), self.trail @ _STEPS
+        on_concepts = self.concepts, own, own + steps[:, 0], own + steps[:, 1]
+        each = self.exercise * 0, *on_concepts, self.exercise, self.exercise + steps[:, 2]
+        return np.concatenate([found * _BITS + level for level, found in enumerate(each)])
 
     def rows(self) -> Array:
         """The answer of each key."""
@@ -104,7 +120,7 @@ class Questions(NamedTuple):
     def piece(self, first: int, end: int) -> "Questions":
         begin, own = self.link_counts[:first].sum(), self.link_counts[first:end]
         return Questions(
-            self.exercise[first:end], self.concepts[begin:][: own.sum()], own, self.after[first:end]
+            self.exercise[first:end], self.concepts[begin:][: own.sum()], own, self.trail[first:end]
         )
 
 
@@ -127,10 +143,10 @@ class Statistics:
 
     @classmethod
     def of(cls, totals: Tally, entries: Entries) -> "Statistics":
-        """Where `entries` hold as many answers as the totals count, they replace them: they have their times."""
+        """`entries` replace the totals of a key where they hold as many answers, since they have times."""
         rows = totals.keys.searchsorted(entries.keys[totals.covers(entries)])
         held = np.bincount(rows, minlength=len(totals.keys))
-        return cls(totals.select(held < totals.sums[:, TERMS.index("answers")])).after(entries)
+        return cls(totals.select(held < totals.sums[:, _ANSWERS])).after(entries)
 
     @property
     def entries(self) -> Entries:
@@ -138,13 +154,13 @@ class Statistics:
 
     @property
     def answers(self) -> int:
-        totalled = self.totals.sums[self.totals.keys == _LEVEL_CODES[0], TERMS.index("answers")]
-        return int(totalled.sum() + (self.entries.keys == _LEVEL_CODES[0]).sum())
+        totalled = self.totals.sums[self.totals.keys == _LOG, _ANSWERS]
+        return int(totalled.sum() + (self.entries.keys == _LOG).sum())
 
     @cached_property
     def _totalled(self) -> int:
         """The end of the last answer that is known only through the totals."""
-        return int(self.totals.ended[self.totals.keys == _LEVEL_CODES[0]].max(initial=0))
+        return int(self.totals.ended[self.totals.keys == _LOG].max(initial=0))
 
     def after(self, entries: Entries) -> "Statistics":
         """An entry that is no later than its key's last in the totals is taken to be among them."""
@@ -155,15 +171,19 @@ class Statistics:
         return Statistics(self.totals, _Run(self.older.entries.joined(recent)))
 
     def closing(self) -> Tally:
-        """The totals of all the entries, for statistics that began with none."""
-        return (_Run(self.entries) if len(self.recent.entries.keys) else self.older).tally.closing()
+        """The totals of all the entries, for statistics that began with none.
+
+        A trail that one answer alone has taken is left out: in a sparse log, there is one for most answers.
+        """
+        totals = (_Run(self.entries) if len(self.recent.entries.keys) else self.older).tally.closing()
+        return totals.select((totals.sums[:, _ANSWERS] > 1) | ~np.isin(totals.keys % _BITS, _AFTER))
 
     def describe(self, asked: Questions, as_of: Array) -> Array:
         """(answers, levels * VIEWS), from the answers that had ended before `as_of`.
 
-        A level's views are what it adds to the logit and to the usual pace, its support, how able its students
-        were, and for each memory how far the latest answers differ and how many they are. With no answers
-        all are zero, as they are before the end of the totals, which cannot be taken back to an earlier time.
+        A level's views are what it adds to the logit and to the usual pace, its support, how able its
+        students were, and for each memory how far the latest answers differ and how many they are. All are
+        zero with no answers; and before the end of the totals, which cannot be taken back to an earlier time.
         """
         if len(as_of) > CHUNK:
             cuts = range(0, len(as_of), CHUNK)
@@ -193,7 +213,7 @@ def _views(sums: Array) -> Array:
     """From (sums, levels, answers)."""
     right, wrong, answers, ability, timed, paces = sums[: len(TERMS)]
     effect, usual = np.zeros((2, len(LEVELS) + 1, answers.shape[1]))
-    for level, weight in enumerate(PRIORS):
+    for level, weight in enumerate(LEVELS.values()):
         effect[level + 1] = _toward(effect[level], weight, right[level], wrong[level])
         usual[level + 1] = (paces[level] + usual[level]) / (timed[level] + 1)
     typical = ability[0] / (answers[0] + 1)

@@ -29,7 +29,7 @@ class Entries(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Tally:
-    """A row for each entry, sorted by key and time, with its key's sums up to it. The fading ones come last."""
+    """A row for each entry, sorted by key and time, with its key's sums so far. The fading ones are last."""
 
     keys: Array
     ended: Array

@@ -93,7 +93,7 @@ class Model(Layer, ABC, Generic[C]):
 
     @property
     def uses_statistics(self) -> bool:
-        """Whether it reads the columns `statistics`, `clock` and `seconds`, where a log's clock gives them."""
+        """Whether it reads the columns `statistics`, `clock` and `seconds`, where a clock gives them."""
         return False
 
     @abstractmethod

@@ -72,7 +72,8 @@ def _span(low: float, high: float, sign: str = "") -> str:
 
 def _rows(slices: Mapping[str, Mapping[str, Any]]) -> list[tuple[str, ...]]:
     """Under HEADER. A slice that holds every answer, or none, would say nothing."""
-    rows, counts = [], {name: each["answers"] for name, each in next(iter(slices.values())).items()}
+    rows: list[tuple[str, ...]] = []
+    counts = {name: each["answers"] for name, each in next(iter(slices.values())).items()}
     for name in (name for name, count in counts.items() if name == "all" or count < counts["all"]):
         for place, (model, own) in enumerate(slices.items()):
             each, heading = own[name], ("", "") if place else (name, f"{counts[name]:,}")
@@ -86,7 +87,8 @@ def _leads(models: Mapping[str, pl.DataFrame]) -> list[str]:
     (first, own), *others = models.items()
     leads = {name: auc_lead(own.with_columns(rival=rows["p"]), "p", "rival") for name, rows in others}
     return [
-        f"AUC of {first} less that of {name}: {_shown(lead.mean, '+')} (95% interval {_span(lead.low, lead.high, '+')})"
+        f"AUC of {first} less that of {name}: {_shown(lead.mean, '+')} "
+        f"(95% interval {_span(lead.low, lead.high, '+')})"
         for name, lead in leads.items()
     ]
 

@@ -23,7 +23,7 @@ class Champion:
 
     @property
     def bundle(self) -> Path:
-        """The model as it was judged. It never met the test students, so a challenger can be set beside it."""
+        """The model as it was judged, which never met the test students."""
         return self.lineage.judged if self.lineage.judged.exists() else self.served
 
     def score(self, table: StoredTable, device: str) -> pl.DataFrame:

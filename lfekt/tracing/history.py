@@ -9,7 +9,7 @@ from rpds import HashTrieMap
 from lfekt.features import buckets
 from lfekt.features.answers import Array
 from lfekt.features.encoding import SITTING
-from lfekt.features.statistics import Questions, Statistics, abilities, codes
+from lfekt.features.statistics import TRAIL, Questions, Statistics, abilities
 from lfekt.features.tallies import Entries
 
 Columns = dict[str, Array]
@@ -21,7 +21,7 @@ class Item(NamedTuple):
 
     exercise: int
     concepts: tuple[int, ...]
-    names: tuple[str, ...]  # of all of them, the exercise's first
+    codes: tuple[int, ...]  # of all of them, the exercise's first, for the exercise statistics
 
 
 class Answer(NamedTuple):
@@ -32,6 +32,7 @@ class Answer(NamedTuple):
     answer_time: float | None
     hints: int | None
     end: int | None = None  # only where the model's clock is not known to mark starts
+    codes: Sequence[int] = (0, 0)  # of the exercise and of the set of concepts
 
 
 class History(NamedTuple):
@@ -44,15 +45,16 @@ class History(NamedTuple):
     exercise: int = 0  # of the last answer
     stamp: int | None = None  # the last `Answer.end`
     right: int = 0
-    correct: int = 0  # the last answer's outcome
+    trail: Sequence[int] = (0,) * (2 + TRAIL)  # see `Questions`
     tried: "HashTrieMap[int, int] | None" = None  # the exercises met, if the model has exercise statistics
 
     def after(self, answers: Iterable[Answer]) -> "History":
         count, start, answer_time, exercise = self.answers, self.start, self.answer_time, self.exercise
         concepts: dict[int, Sequence[int]] = {}
-        stamp, hits, correct, tried = self.stamp, self.right, self.correct, {}
+        stamp, hits, trail, tried = self.stamp, self.right, self.trail, {}
         for answer in answers:
-            count, hits, correct, tried[answer.exercise] = count + 1, hits + answer.correct, answer.correct, 1
+            count, hits, tried[answer.exercise] = count + 1, hits + answer.correct, 1
+            trail = answer.correct, *answer.codes, *trail[2:-1]
             if answer.start is not None:
                 start, answer_time = answer.start, answer.answer_time
             for key in answer.concepts:
@@ -65,7 +67,7 @@ class History(NamedTuple):
             exercise, stamp = answer.exercise, stamp if answer.end is None else answer.end
         met = None if self.tried is None else self.tried.update(tried)
         return History(
-            count, start, answer_time, self.concepts.update(concepts), exercise, stamp, hits, correct, met
+            count, start, answer_time, self.concepts.update(concepts), exercise, stamp, hits, trail, met
         )
 
     def on(self, concept: int) -> Sequence[int]:
@@ -105,10 +107,10 @@ class History(NamedTuple):
         return columns, {"concept_repeats": np.array(repeats)}
 
     def _questions(self, items: Sequence[Item]) -> Questions:
-        exercises = codes(item.names[0] for item in items)
-        concepts = codes(name for item in items for name in item.names[1:])
+        exercises = np.array([item.codes[0] for item in items], np.uint64)
+        concepts = np.array([code for item in items for code in item.codes[1:]], np.uint64)
         counts = np.array([len(item.concepts) for item in items])
-        return Questions(exercises, concepts, counts, np.full(len(items), self.correct))
+        return Questions(exercises, concepts, counts, np.array([self.trail], np.uint64).repeat(len(items), 0))
 
     def live(self, items: Sequence[Item], start: int | None, statistics: Statistics) -> Columns:
         """The columns of `features.live` that are known before the answer."""

@@ -13,7 +13,7 @@ from lfekt.evaluation import folds
 from lfekt.features import encoding
 from lfekt.features.answers import Answers, offsets
 from lfekt.features.encoder import UNTAGGED
-from lfekt.features.statistics import Statistics
+from lfekt.features.statistics import Statistics, together
 from lfekt.tracing.history import Answer
 from lfekt.tracing.memory import run_of
 from lfekt.tracing.predictor import Predictor
@@ -114,8 +114,13 @@ def _students(
         columns = [encoded["exercise_key"].to_list(), [keys[a:b] for a, b in pairwise(links)]]
         raw = rows.select("correct", pl.col("start").dt.epoch("us"), "answer_time", "hints")
         columns += [column.to_list() for column in raw]
-        if predictor.late_clock and predictor.timed and "end" in rows:
-            columns.append(rows["end"].dt.epoch("us").to_list())
+        stamped = predictor.late_clock and predictor.timed and "end" in rows
+        columns.append(rows["end"].dt.epoch("us").to_list() if stamped else [None] * len(rows))
+        if predictor.statistics:
+            asked = encoding.timed(rows).questions
+            columns.append(
+                np.column_stack((asked.exercise, together(asked.concepts, asked.link_counts))).tolist()
+            )
         for at, (first, end) in enumerate(pairwise(answers.starts.tolist())):
             own = list(map(Answer, *(column[first:end] for column in columns)))
             unseen = [new_exercises.get(at, blank.exercises), new_concepts.get(at, blank.concepts)]

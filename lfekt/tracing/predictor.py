@@ -15,7 +15,7 @@ from lfekt.errors import LfektError
 from lfekt.features.answers import Answers, Array
 from lfekt.features.encoder import UNTAGGED
 from lfekt.features.encoding import OUTCOME
-from lfekt.features.statistics import Statistics
+from lfekt.features.statistics import Statistics, codes
 from lfekt.tracing.history import Answer, Columns, History, Item, outcome
 from lfekt.tracing.memory import memory_of
 from lfekt.tracing.state import State, Unseen
@@ -105,7 +105,7 @@ class Predictor:
             if found is None:
                 found, unseen[1] = unseen[1].key(concept)
             keys.append(found)
-        return Item(key, tuple(keys), (exercise, *names))
+        return Item(key, tuple(keys), tuple(codes((exercise, *names)).tolist() if self.statistics else [0]))
 
     def _describe(self, *items: Item) -> Answers:
         """The features that owe nothing to the student, with the outcome unknown."""
@@ -152,8 +152,9 @@ class Predictor:
         unseen = [state.exercises, state.concepts]
         start, end = self.start_of(state, start), (start if end is None else end) if self.late_clock else None
         item = self._item(unseen, exercise, concepts)
+        own = item.codes[0], sum(item.codes[1:]) % 2**64
         return Given(
-            item, Answer(item.exercise, item.concepts, correct, start, answer_time, hints, end), unseen
+            item, Answer(item.exercise, item.concepts, correct, start, answer_time, hints, end, own), unseen
         )
 
     def observe(self, state: State, given: Given) -> State:

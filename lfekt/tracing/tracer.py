@@ -152,7 +152,7 @@ class Tracer:
         return ExerciseStatistics(self.version, found or Statistics())
 
     def using(self, statistics: ExerciseStatistics) -> "Tracer":
-        """A Tracer whose predictions each use those of the statistics' answers that ended before its start."""
+        """A Tracer with these statistics. A prediction uses the answers that ended before its start."""
         if not isinstance(statistics, ExerciseStatistics):
             raise LfektError(f"Expected exercise statistics, from statistics(), not {statistics!r:.60}.")
         statistics.check(self.version)
@@ -172,7 +172,7 @@ class Tracer:
         hints: int | None = None,
         end: Moment | None = None,
     ) -> "Tracer":
-        """A Tracer whose statistics count one more answer. `state` is the student's before it, as for `observe`."""
+        """A Tracer whose statistics count one more answer. `state` is from before it, as for `observe`."""
         item, answer, _ = self._given(state, exercise, correct, concepts, start, answer_time, hints, end)
         ended = answer.end or self._time(end, "end") or clock.end_of(answer.start, answer.answer_time)
         if self.predictor.statistics is None or ended is None:

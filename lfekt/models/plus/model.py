@@ -17,7 +17,7 @@ from lfekt.features.batch import Batch
 from lfekt.features.effects import FACTS
 from lfekt.features.neighbours import PLACE
 from lfekt.models.base import Config, Embedding, HiddenState, Linear, Recipe, Recurrent, dropout
-from lfekt.models.plus import recency, timing
+from lfekt.models.plus import outlook, recency, timing
 from lfekt.models.plus.exercises import USES, Exercises, uses
 from lfekt.models.plus.past import AsNext, FromStart, Past, Resumed, Update
 
@@ -56,6 +56,7 @@ class PlusConfig(Config):
     waits: bool = True
     fading: bool = True
     pace: bool = True
+    outlook: bool = True
 
 
 class Live(NamedTuple):
@@ -111,6 +112,7 @@ class Plus(Recurrent[PlusConfig]):
         if config.live:
             self.live = Linear(LIVE_VIEWS, d)
             self.live.weight.data *= 0.6
+            self.outlook = Linear(2 * d, outlook.TARGETS)
             self.spans = nn.Parameter(torch.tensor([SPANS] * 3).log())
 
     @property
@@ -256,8 +258,8 @@ class Plus(Recurrent[PlusConfig]):
         a, b = past.carry("student", part, update).chunk(2, 1)
         return key * a / (b + 1)
 
-    def _logits(self, batch: Batch, past: Past) -> tuple[Tensor, Tensor]:
-        """Equations 10 and 11: the first logit, and the student's own correction to it."""
+    def _logits(self, batch: Batch, past: Past) -> tuple[Tensor, Tensor, Tensor]:
+        """Equations 10 and 11: the first logit, the student's own correction to it, and x."""
         config, asked = self.config, self._question(batch, past)
         q, learned = asked.vector, cache(partial(self._learn, batch, past, asked))
         h = transfer = torch.zeros_like(q)
@@ -271,23 +273,27 @@ class Plus(Recurrent[PlusConfig]):
         x = silu(self.hidden(torch.cat(parts, 1)))
         first = self.out(dropout(x, config.dropout, self.training)) + asked.logit
         if not config.correction:
-            return first[:, 0], first.new_zeros(len(batch))
+            return first[:, 0], first.new_zeros(len(batch)), x
 
         def errors() -> tuple[Tensor, Tensor]:
             p = first.detach().sigmoid()
             return batch["correct"][:, None] - p, p.addcmul(p, p, value=-1)
 
         correction = self._regressed("correction", past, self.hidden_key(x), errors) @ self.correction
-        return first[:, 0], correction
+        return first[:, 0], correction, x
 
     def forward(self, batch: Batch) -> Tensor:
-        return torch.add(*self._logits(batch, FromStart(batch, self.kernels)))
+        return torch.add(*self._logits(batch, FromStart(batch, self.kernels))[:2])
 
     def loss(self, batch: Batch) -> Tensor:
         """The first logit is trained to stand alone too, since the correction feeds on its errors."""
-        first, correction = self._logits(batch, FromStart(batch, self.kernels))
+        first, correction, x = self._logits(batch, FromStart(batch, self.kernels))
         correct = batch["correct"].to(first.dtype)
-        return cross_entropy(first, correct) + cross_entropy(first + correction, correct)
+        loss = cross_entropy(first, correct) + cross_entropy(first + correction, correct)
+        if self._is_live(batch.answers) and self.config.outlook:
+            found, known = (batch.tensor(each).to(x) for each in outlook.targets(batch))
+            loss = loss + cross_entropy(self.outlook(x), found, known) * outlook.TARGETS
+        return loss
 
     def start(self) -> HiddenState:
         d, like = self.config.dim, self.rates.detach()
@@ -308,4 +314,4 @@ class Plus(Recurrent[PlusConfig]):
         return past.after
 
     def query(self, state: HiddenState, batch: Batch) -> Tensor:
-        return torch.add(*self._logits(batch, AsNext(batch, state)))
+        return torch.add(*self._logits(batch, AsNext(batch, state))[:2])

@@ -1,0 +1,103 @@
+"""Exercise statistics and the split by time, against plain loops."""
+
+from datetime import timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from samples import random_log, stamped_at_ends
+
+from lfekt.features import clock, encoding, statistics
+from lfekt.features.periods import Timeline
+from lfekt.features.tallies import MEMORIES, Entries, Tally
+
+HOUR = 3_600_000_000
+logs = st.builds(random_log, st.lists(st.integers(8, 25), min_size=2, max_size=8), st.integers(0, 999))
+clocks = st.sampled_from(
+    [lambda log: log, stamped_at_ends, lambda log: log.with_columns(answer_time=pl.lit(None, float))]
+)
+
+
+def levels(features):
+    return features["statistics"].to_numpy().reshape(len(features), -1, statistics.VIEWS)
+
+
+@given(st.integers(0, 40), st.integers(0, 999))
+def test_a_tally_is_the_plain_sum(count, seed):
+    rng = np.random.default_rng(seed)
+
+    def drawn(size):
+        return rng.integers(4, size=size, dtype="u8"), rng.choice([1, HOUR, 2 * HOUR, 10**4 * HOUR], size)
+
+    entries, (keys, moments) = Entries(*drawn(count), rng.integers(3, size=(count, 3)) / 2), drawn(20)
+    for key, moment, found in zip(keys, moments, Tally.of(entries).before(keys, moments), strict=True):
+        _, ended, terms = entries.select((entries.keys == key) & (entries.ended < moment))
+        faded = [np.exp((ended - moment) / memory) @ terms[:, :2] for memory in MEMORIES]
+        np.testing.assert_allclose(found, np.concatenate((terms.sum(0), *faded)), atol=1e-5)
+
+
+def test_when_an_answer_had_ended():
+    log = random_log([7])
+    dawn = log["start"].min()
+    starts = [
+        dawn + timedelta(seconds=s) if s is not None else None for s in (0, 10, 10, None, 50, 9000, 9100)
+    ]
+    log = log.with_columns(start=pl.Series(starts), answer_time=pl.Series([4.0, *[None] * 6]))
+    seconds = (clock.ended(log) - log["start"].dt.epoch("us")[0]) / 1e6
+    assert seconds.to_list() == [4, 50, 50, None, 3650, 9100, 12700]
+
+
+@given(logs, clocks)
+def test_support_counts_the_first_answers_that_had_ended(log, clocked):
+    log = clocked(log)
+    rows = log.with_columns(ended=clock.ended(log), as_of=clock.as_of(log))
+    firsts = rows.unique(["student", "exercise"], keep="first")
+    expected = [
+        len(firsts.filter(pl.col("ended") < as_of, exercise=exercise))
+        for exercise, as_of in rows["exercise", "as_of"].rows()
+    ]
+    support = levels(encoding.fit(log)[0])[:, statistics.EXERCISE, statistics.SUPPORT]
+    np.testing.assert_allclose(np.expm1(3 * support), expected, atol=1e-4)
+
+
+@given(logs, logs, st.integers(1, 50))
+def test_totals_and_later_answers_add_up_to_the_whole_in_any_pieces(earlier, later, piece):
+    later = later.with_columns("new" + pl.col("student"), pl.col("start") + timedelta(days=9000))
+    both, encoder = pl.concat([later, earlier]), encoding.fit(earlier)[1]
+    expected = levels(encoding.fit(both)[0])
+    rebuilt = encoding.encode(both, encoder, encoding.statistics_after(both, encoder))
+    np.testing.assert_allclose(levels(rebuilt), expected, atol=1e-4)
+
+    entries, grown = encoding.statistics_after(later, encoder).entries, statistics.Statistics(encoder.totals)
+    for rows in np.array_split(np.random.default_rng(0).permutation(len(entries.keys)), piece):
+        grown = grown.after(entries.select(rows))
+    found = levels(encoding.encode(later, encoder, grown))
+    np.testing.assert_allclose(found, expected[: len(later)], atol=1e-4)
+
+
+def test_chunks_change_nothing(monkeypatch):
+    log = random_log([30] * 4)
+    whole = levels(encoding.fit(log)[0])
+    monkeypatch.setattr(statistics, "CHUNK", 7)
+    np.testing.assert_allclose(levels(encoding.fit(log)[0]), whole, atol=1e-6)
+
+
+@pytest.mark.parametrize("start", [None, pl.col("start").min(), pl.when(student="s0000").then("start")])
+def test_a_clock_that_does_not_run_is_no_clock(start):
+    log = random_log([10] * 4)
+    log = log.with_columns(start=pl.when(start is not None).then(start).cast(log.schema["start"]))
+    timeline = Timeline.of(log)
+    assert encoding.fit(log)[1].totals is None and not timeline.timed
+    assert timeline.before(timeline.cut(0.7)).tolist() == (log["order"] < 7).to_list()
+
+
+@given(logs, clocks, st.floats(0.1, 0.9))
+def test_the_past_had_ended_and_is_the_beginning_of_each_history(log, clocked, share):
+    timeline = Timeline.of(log := clocked(log))
+    cut = timeline.cut(share)
+    rows = log.with_columns(past=timeline.before(cut), later=timeline.since(cut), ended=clock.ended(log))
+    assert rows.filter("past")["ended"].lt(cut).all() and rows.filter("past", "later").is_empty()
+    assert rows.select((pl.col("past") == pl.col("past").cum_min().over("student")).all()).item()
+    assert clock.stamps(log).filter(rows["later"]).min() == cut
