@@ -21,12 +21,12 @@ from lfekt.evaluation import metrics
 from lfekt.evaluation.folds import Fold
 from lfekt.evaluation.intervals import auc_lead
 from lfekt.features.splits import split_students
-from lfekt.models.plus.model import PlusConfig
+from lfekt.models.plus.config import PlusConfig
 from lfekt.settings import ModelSettings, Settings
 from lfekt.simulation.learners import simulate
 
 OURS = "lfekt-plus"
-SWITCHES = [field.name for field in fields(PlusConfig) if field.type is bool]
+SWITCHES = [field.name for field in fields(PlusConfig) if field.default is True]
 SIMULATED = {
     "few-students": {"students": 40, "answers": 3000},
     "rare-exercises": {"students": 1000, "exercises": 200_000},

@@ -40,7 +40,7 @@ CHUNK = 100_000  # answers described at a time
 RECENT = 512  # entries that are kept apart, so that counting one more is quick
 
 _BITS, _LOG = 8, 0  # levels that a key has room for, and the key of the whole log
-_AFTER = [level for level, name in enumerate(LEVELS) if "after" in name]
+AFTER_A_TRAIL = [level for level, name in enumerate(LEVELS) if "after" in name]
 # What each of those three levels reads of a trail. Odd factors keep its parts apart.
 _STEPS = np.array([[1, 0, 1], [0, 0, 3], [5, 5, 0], [0, 7919, 0], [0, 104_729, 0]], np.uint64)
 _ANSWERS = TERMS.index("answers")
@@ -176,7 +176,7 @@ class Statistics:
         A trail that one answer alone has taken is left out: in a sparse log, there is one for most answers.
         """
         totals = (_Run(self.entries) if len(self.recent.entries.keys) else self.older).tally.closing()
-        return totals.select((totals.sums[:, _ANSWERS] > 1) | ~np.isin(totals.keys % _BITS, _AFTER))
+        return totals.select((totals.sums[:, _ANSWERS] > 1) | ~np.isin(totals.keys % _BITS, AFTER_A_TRAIL))
 
     def describe(self, asked: Questions, as_of: Array) -> Array:
         """(answers, levels * VIEWS), from the answers that had ended before `as_of`.

@@ -22,7 +22,8 @@ from lfekt.models.baselines.logistic import Logistic, LogisticConfig
 from lfekt.models.baselines.lpkt import Lpkt, LpktConfig
 from lfekt.models.baselines.sakt import Sakt, SaktConfig
 from lfekt.models.lfekt import Lfekt, LfektConfig
-from lfekt.models.plus.model import Plus, PlusConfig
+from lfekt.models.plus.config import PlusConfig
+from lfekt.models.plus.model import Plus
 from lfekt.settings import Settings
 
 

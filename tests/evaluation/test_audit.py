@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ from click.testing import CliRunner
 
 from lfekt.cli.main import main
 from lfekt.evaluation.folds import Fold
-from lfekt.features import encoding
+from lfekt.features import encoding, live
 from lfekt.models import registry
 from lfekt.models.base import Spec
 from lfekt.models.baselines.item_mean import ItemMean
@@ -20,6 +21,7 @@ EXAMPLE = re.search(
     r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/own-model.md").read_text(), re.S
 )[1]
 FUTURE, RANDOM, TEST = "no use of the future", "chance on random labels", "nothing fitted on test students"
+UNDER_WAY = "no use of answers that had not ended"
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +50,7 @@ def audit(log, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("source", "failures"),
-    [(EXAMPLE, set()), (EXAMPLE.replace("batch.shift(", "("), {FUTURE, RANDOM})],
+    [(EXAMPLE, set()), (EXAMPLE.replace("batch.shift(", "("), {FUTURE, RANDOM, UNDER_WAY})],
     ids=["honest", "sees its own label"],
 )
 def test_a_model_from_a_users_file(audit, tmp_path, monkeypatch, source, failures):
@@ -89,6 +91,17 @@ def test_learning_from_the_students_who_are_scored_is_caught(audit, monkeypatch)
 
     monkeypatch.setitem(registry.MODELS, "leaky", Spec(Leaky))
     assert audit("leaky", "--no-leaks")[0] == {TEST}
+
+
+def test_statistics_that_count_an_answer_from_its_start_are_caught(audit, monkeypatch):
+    assert not audit("elo", "--no-leaks")[0]
+    honest = live.Timed.entries
+
+    def hasty(self):
+        return honest(replace(self, table=self.table.with_columns(answer_time=0.0)))
+
+    monkeypatch.setattr(live.Timed, "entries", hasty)
+    assert audit("elo", "--no-leaks")[0] == {UNDER_WAY}
 
 
 def test_features_fitted_on_all_students_are_caught(audit, monkeypatch):

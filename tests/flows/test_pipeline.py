@@ -282,6 +282,35 @@ def test_nights_of_retraining(workspace, mlflow):
     assert 0 < tracer.predict(tracer.start(), LEARNERS["exercise"][0]) < 1
 
 
+def test_a_backtest_is_reported_and_recorded(workspace, mlflow, log):
+    command = ("backtest", log, "--dataset", "a & b later", "--model", DEFAULT, "--model", "elo")
+    result = lfekt(*command, *QUICK, "--every", "4w", "--json")
+    summary = json.loads(result.stdout)
+    model = summary["models"][DEFAULT]
+    predictions = pl.read_parquet(model["predictions"])
+    assert predictions.columns == ["student", "order", "exercise", "correct", "p"]
+    assert (
+        len(predictions)
+        == model["slices"]["all"]["answers"]
+        == pytest.approx(0.3 * summary["interactions"], abs=2)
+    )
+    assert "retraining" in summary["protocol"] and f"AUC of {DEFAULT} less that of elo" in result.stderr
+    assert "Backtest of a &amp; b later" in Path(summary["report"]).read_text()
+    figures = mlflow.get_run(model["mlflow_run_id"]).data.metrics
+    assert figures["auc"] == model["auc"] and {"known_students.auc", "period.log_loss"} <= figures.keys()
+    assert not json.loads(lfekt("versions", "--dataset", "a & b later", "--json").stdout)
+    assert "No answer lies before the cut" in lfekt(*command, "--from", "2001-01-01", exit_code=1).stderr
+
+
+def test_the_champion_learns_from_every_student_and_the_folds_do_not(workspace, log):
+    from lfekt import Tracer
+
+    summary, _ = run(log, "everyone", "--set", "train.max_epochs=6")
+    sources = "models:/everyone@champion", summary["models"][DEFAULT]["bundle"]
+    champion, fold = (Tracer.load(each).bundle.notes["result"]["train_interactions"] for each in sources)
+    assert fold < summary["interactions"] / 2 and champion == summary["interactions"]
+
+
 def test_a_copied_workspace_uses_its_own_artifacts(workspace, log, tmp_path):
     from lfekt.tasks.tracking.client import connect
 

@@ -1,5 +1,6 @@
 """Models as their equations are printed, an answer at a time: the oracles for the fast forms."""
 
+import math
 from collections import defaultdict
 
 import torch
@@ -61,6 +62,23 @@ def printed_plus(m, answers):
     sums = defaultdict(lambda: like.new_zeros(2, d))
     h, cell, met, tried, clock, tries, logits = like.new_zeros(d), None, {}, {}, 0, 0, []
 
+    live = m.live if "statistics" in column else None
+    last_met, previous = {}, None
+
+    def wait(key):  # 13
+        known = key in last_met and last_met[key] > 0 and interval > 0
+        seconds = max(column["clock"][t] - last_met[key], 0) / 1e6 if known else 0
+        spans = [math.exp(-seconds / span) for span in (1, 10, 60, 600, 86_400, 864_000)]
+        return seconds, like.new_tensor([1, math.log1p(seconds) / 5, *spans]) * known
+
+    def pace():
+        if previous is None:
+            return like.new_zeros(4)
+        usual, seconds, sign = previous
+        seconds = seconds or wait((0, None))[0]
+        slower = math.log1p(seconds) - 3 - usual if 0 < seconds < 1800 else 0
+        return like.new_tensor([slower, abs(slower), slower * sign, abs(slower) * sign])
+
     def regressed(part, k):  # 9
         return k * sums[part][0] / (sums[part][1] + 1) * getattr(config, part)
 
@@ -74,10 +92,24 @@ def printed_plus(m, answers):
         if not config.neighbours:
             facts[1], facts[4:] = 0, 0
         z = m.exercise.concept_logit[concepts].mean() + facts[0]  # 1
+        scopes, now = [[(0, None)], [(1, c) for c in concepts], [(2, e)]], 0
+        if live:
+            levels = torch.tensor(column["statistics"][t]).view(7, 8) * config.statistics  # 12
+            levels[[3, 4, 6]] *= config.trails
+            levels[:, 4:] *= config.latest
+            levels[:, 1] *= config.pace
+            effect, usual = (float(levels[:6, view].numpy().sum()) for view in (0, 1))
+            if levels[0, 2] > 0:
+                z, facts = like.new_tensor(effect), 0 * facts
+            waits = torch.cat([torch.stack([wait(key)[1] for key in keys]).mean(0) for keys in scopes])
+            now = live.views(torch.cat((levels.flatten(), waits * config.waits, pace() * config.pace)))
+            for key in (key for keys in scopes for key in keys):
+                traces[key] = traces[key] * (-config.fading * wait(key)[0] / live.spans[key[0]].exp()).exp()
+            last_met |= {key: column["clock"][t] for keys in scopes for key in keys}
+            previous = usual, column["seconds"][t], 2 * y - 1
         p0 = z.sigmoid()
         s, v = y - p0, p0 * (1 - p0)
 
-        scopes = [[(0, None)], [(1, c) for c in concepts], [(2, e)]]
         a, b, ys = torch.stack(
             [torch.stack([traces[key] for key in keys]).mean(0) for keys in scopes], 1
         )  # 2
@@ -104,7 +136,7 @@ def printed_plus(m, answers):
         q = (
             m.numbers(torch.cat((numbers, facts, views * config.traces))) + itself + each_try[min(tries, 7)]
         )  # 3
-        q = q + m.concept.weight[concepts].mean(0)
+        q = q + m.concept.weight[concepts].mean(0) + now
         q = q + sum(table[int(row)] for table, (row, _) in zip(tables, recency, strict=True))
 
         r = (4 * m.retention.weight[away] + 4).sigmoid()

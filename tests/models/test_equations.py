@@ -13,7 +13,7 @@ from samples import featurised, random_model
 from lfekt.kernels.backends import load_kernels
 from lfekt.kernels.numba import ops as cpu
 from lfekt.kernels.reference import ops as reference
-from lfekt.models.plus.model import PlusConfig
+from lfekt.models.plus.config import PlusConfig
 from lfekt.models.registry import MODELS
 from lfekt.training.fitting import threads
 
@@ -36,7 +36,8 @@ def check(name, backend, lengths, dim, concepts, seed=0, device="cpu", **changes
     students = [answers.take(answers.starts[[i]], answers.lengths[[i]]) for i in range(len(lengths))]
     expected = torch.cat([printed(oracle, student) for student in students])
     found = model(model.batch(answers))
-    tolerance = dict.fromkeys(("atol", "rtol"), 1e-10 if exact else 3e-4)
+    inputs = 1e-5 if "statistics" in answers.columns and name == "lfekt-plus" else 1e-10  # these are float32
+    tolerance = dict.fromkeys(("atol", "rtol"), inputs if exact else 3e-4)
     torch.testing.assert_close(found.double().cpu(), expected, **tolerance)
     torch.testing.assert_close(gradients(model, found), gradients(oracle, expected), **tolerance)
 
@@ -60,9 +61,11 @@ def test_ablations_are_the_printed_ones(name, backend):
     check(name, backend, [35, 20, 17, 1], 16, 8)
 
 
-@pytest.mark.parametrize("part", [name for name, value in vars(PlusConfig()).items() if value is True])
+@pytest.mark.parametrize(
+    "part", [name for name, value in vars(PlusConfig(live=True)).items() if value is True]
+)
 def test_lfekt_plus_without_a_part_is_the_printed_one(part):
-    check("lfekt-plus", "torch", [35, 20, 1], 8, 4, common=3, **{part: False})
+    check("lfekt-plus", "torch", [35, 20, 1], 8, 4, common=3, live_common=3, **{part: False})
 
 
 def test_groups_and_threads_change_nothing(monkeypatch):

@@ -82,6 +82,25 @@ def test_live_rebuilt_and_batch_agree_with_the_pipeline(name, restart, backend, 
     assert tracer.predict_many(live, candidates, start) == pytest.approx(singly, abs=1e-5)
 
 
+@pytest.mark.parametrize("name", ["lfekt-plus", "elo"])
+@pytest.mark.parametrize("counted", [LOG.head(0), LOG])
+def test_answers_after_training_agree_too(name, counted):
+    later, counted = (each.with_columns(pl.col("start") + timedelta(days=9000)) for each in (LOG, counted))
+    tracer = tracer_of(name)
+    live = tracer.using(tracer.statistics(counted)) if len(counted) else tracer
+    expected = live.predict_table(later)["p"]
+    replayed = [p for history in later.partition_by("student") for p in replay(live, history)[1]]
+    np.testing.assert_allclose(replayed, expected, atol=1e-5)
+    assert ((expected - tracer.predict_table(later)["p"]).abs().max() > 1e-3) == bool(len(counted))
+
+
+def test_no_chance_is_0_or_1():
+    tracer = tracer_of("logistic")
+    for bias in -200, 200:
+        tracer.bundle.model.bias.data.fill_(bias)
+        assert all(0 < p < 1 for p in (tracer.predict(tracer.start(), "e1"), *tracer.predict_table(LOG)["p"]))
+
+
 def test_a_state_is_a_value(tracer, state):
     before = state.to_bytes()
     tracer.predict(state, "new", ["newer"])

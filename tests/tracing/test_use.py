@@ -69,6 +69,16 @@ def test_predict_command(folder):
     assert_is_the_pipelines(pl.read_parquet(folder / "p.parquet"), folder)
 
 
+def test_live_predictions_learn_from_the_log(folder):
+    assert command("predict", folder, "live.parquet", "--live").exit_code == 0
+    tracer, log = lfekt.Tracer.load(folder / "bundle"), folder / "log.csv"
+    assert pl.read_parquet(folder / "live.parquet").equals(
+        tracer.using(tracer.statistics(log)).predict_table(log)
+    )
+    pl.read_csv(log).drop("start").write_csv(folder / "untimed.csv")
+    assert "has no clock" in command("predict", folder, "live.parquet", "--live", log="untimed.csv").stderr
+
+
 @pytest.mark.parametrize("name", ["predict", "mastery"])
 def test_a_spreadsheet_runs_no_id(folder, name):
     command(name, folder, "out.csv")

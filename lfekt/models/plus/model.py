@@ -1,7 +1,6 @@
 """lfekt-plus. Numbers are those of the equations in docs/lfekt-plus.md."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, NamedTuple, Self
 
@@ -11,61 +10,23 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 from torch.nn.functional import silu
 
-from lfekt.features import buckets, statistics
+from lfekt.features import buckets
 from lfekt.features.answers import Answers, Sizes
 from lfekt.features.batch import Batch
 from lfekt.features.effects import FACTS
 from lfekt.features.neighbours import PLACE
-from lfekt.models.base import Config, Embedding, HiddenState, Linear, Recipe, Recurrent, dropout
-from lfekt.models.plus import outlook, recency, timing
+from lfekt.models.base import Embedding, HiddenState, Linear, Recipe, Recurrent, dropout
+from lfekt.models.plus import recency, timing
+from lfekt.models.plus.config import PlusConfig
 from lfekt.models.plus.exercises import USES, Exercises, uses
+from lfekt.models.plus.live import Live, Now
 from lfekt.models.plus.past import AsNext, FromStart, Past, Resumed, Update
 
 RATES = (0.3, 0.6, 0.8, 0.92, 0.98, 0.998)  # at which traces decay, before training
 TRACE_VIEWS = 3 * 4 * len(RATES)  # in three scopes, read in four ways
-SPANS = (600, 3600, 86_400, 604_800, 2_592_000, 31_536_000)  # seconds over which they also fall to 1/e
-LIVE_VIEWS = len(statistics.LEVELS) * statistics.VIEWS + timing.WAIT_VIEWS + timing.PACE_VIEWS
 EXERCISE_MEMORY = 32
 UNSEEN = 0.02  # how often an exercise trains with nothing known of it
 _MANNER_ROWS = np.array([0, len(buckets.ANSWER_TIME)])
-
-
-@dataclass(frozen=True)
-class PlusConfig(Config):
-    exercise_dropout: float = 0.15  # how often an exercise trains without its embeddings
-    common: int = 15  # training answers from which an exercise, or a use of it, has an embedding
-    prior: float = 8.0  # precision of the normal prior on exercise and concept embeddings
-    live: bool = (
-        False  # whether a log's clock gives it exercise statistics and real time; format 1 had neither
-    )
-    live_common: int = 100  # `common`, where it has those statistics
-    unseen: float = 0.02
-    off: str = ""
-    hindsight: float = 0.25
-    # Parts that can be turned off, to measure them. Zeros then stand in their place.
-    traces: bool = True
-    neighbours: bool = True
-    context: bool = True
-    transfer: bool = True
-    correction: bool = True
-    concept_memory: bool = True
-    exercise_memory: bool = True
-    forgetting: bool = True
-    muon: bool = True
-    latest: bool = True
-    waits: bool = True
-    fading: bool = True
-    pace: bool = True
-    outlook: bool = True
-
-
-class Live(NamedTuple):
-    """What the exercise statistics and the clock say before an answer."""
-
-    known: Tensor  # whether there are any statistics
-    logit: Tensor
-    views: Tensor
-    left: dict[str, Tensor]  # of each scope's traces, after the wait
 
 
 class Question(NamedTuple):
@@ -109,22 +70,17 @@ class Plus(Recurrent[PlusConfig]):
         self.retention = Embedding(len(buckets.INTERVAL), d, scale=0)
         self.hidden, self.out = Linear(4 * d + memory, 2 * d), Linear(2 * d, 1)
         self.out.weight.data *= 0.1
-        if config.live:
-            self.live = Linear(LIVE_VIEWS, d)
-            self.live.weight.data *= 0.6
-            self.outlook = Linear(2 * d, outlook.TARGETS)
-            self.spans = nn.Parameter(torch.tensor([SPANS] * 3).log())
+        self.live = Live(config) if config.live else None
 
     @property
     def uses_statistics(self) -> bool:
         return self.config.live
 
-    def _is_live(self, answers: Answers) -> bool:
-        return self.config.live and "statistics" in answers.columns
+    def _live(self, answers: Answers) -> Live | None:
+        return self.live if "statistics" in answers.columns else None
 
     def prepare(self, train: Answers, earlier: Self | None) -> Answers:
-        live = self._is_live(train)
-        common = self.config.live_common if live else self.config.common
+        common = self.config.live_common if self._live(train) else self.config.common
         self.exercise.choose_rows(train, common, earlier.exercise if earlier else None)
         return self.exercise.fit_facts(train)
 
@@ -133,8 +89,8 @@ class Plus(Recurrent[PlusConfig]):
         layers = self.numbers, self.experience, self.key, self.gains, self.hidden, self.hidden_key
         matrices = [layer.weight for layer in layers] + [p for p in self.context.parameters() if p.dim() == 2]
         rates = [self.rates, *self.key_rates.values(), self.gains.bias]
-        if self.config.live:
-            matrices, rates = [*matrices, self.live.weight], [*rates, self.spans]
+        if self.live:
+            matrices, rates = [*matrices, self.live.views.weight], [*rates, self.live.spans]
         others = [p for p in self.parameters() if not any(p is taken for taken in ids + matrices + rates)]
         return [
             {"params": ids, "prior": self.config.prior},
@@ -143,35 +99,8 @@ class Plus(Recurrent[PlusConfig]):
             {"params": others},
         ]
 
-    def _live(self, batch: Batch, past: Past, unseen: Tensor | None) -> Live:
-        """Equations 12 and 13."""
-        config, above = self.config, statistics.EXERCISE
-        levels = batch.answers.columns["statistics"].reshape(len(batch), -1, statistics.VIEWS).copy()
-        if unseen is not None:
-            levels[unseen.cpu().numpy()[:, 0], above:] = 0
-        if self.training:
-            levels[(torch.rand(len(batch.answers.lengths)) < config.hindsight).numpy()[batch.sequence]] = 0
-        known = levels[:, :1, statistics.SUPPORT] > 0
-        if not config.latest:
-            levels[..., statistics.LATEST :] = 0
-        if not config.pace:
-            levels[..., statistics.PACE] = 0
-        if config.off:
-            exec(config.off)
-        described = levels.reshape(len(batch), -1)
-        time = timing.timing(batch, past, statistics.total(described, statistics.PACE))
-        logit = statistics.total(described, statistics.EFFECT)[:, None]
-        views = described, time.wait_views * config.waits, time.pace_views * config.pace
-        speeds = self.folded("speeds", lambda: (-config.fading * (-self.spans).exp()).repeat(1, 3).unbind())
-        left = {
-            scope: torch.outer(batch.tensor(waits).to(speed), speed).exp()
-            for (scope, waits), speed in zip(time.waits.items(), speeds, strict=True)
-        }
-        numbers = batch.tensor(np.concatenate((known, logit, *views), 1)).to(speeds[0])
-        return Live(numbers[:, :1], numbers[:, 1:2], numbers[:, 2:], left)
-
     def _traces(
-        self, batch: Batch, past: Past, terms: tuple[Tensor, Tensor, Tensor], live: Live | None
+        self, batch: Batch, past: Past, terms: tuple[Tensor, Tensor, Tensor], live: Now | None
     ) -> Tensor:
         """Equation 2: how much better than expected the student did, in each scope."""
         if not self.config.traces:
@@ -200,9 +129,10 @@ class Plus(Recurrent[PlusConfig]):
         use, unseen = batch.tensor(uses(answers, self.sizes.exercises, tries)), None
         if self.training:
             draw = torch.rand(len(batch), 1, device=self.device)
-            use, unseen = torch.where(draw < config.exercise_dropout, use % USES, use), draw < config.unseen
+            use, unseen = torch.where(draw < config.exercise_dropout, use % USES, use), draw < UNSEEN
         logit, facts = self.exercise.describe(batch, unseen)
-        if live := self._live(batch, past, unseen) if self._is_live(answers) else None:
+        layer = self._live(answers)
+        if live := layer(batch, past, unseen) if layer else None:
             logit, facts = logit.lerp(live.logit, live.known), facts * (1 - live.known)
         outcome = batch.tensor(answers.columns["correct"][:, None] - 0.5)
         expected = logit.sigmoid() - 0.5
@@ -213,7 +143,7 @@ class Plus(Recurrent[PlusConfig]):
         q = self.numbers(numbers) + self.exercise(use[:, :2]) + lookup(self.history.weight, history)
         q = q + batch.mean_of_links(self.concept(batch.concept))
         if live:
-            q = q + self.live(live.views)
+            q = q + live.vector
         retention = self.folded("retention", lambda: (4 * self.retention.weight + 4).sigmoid())
         return Question(logit, q, lookup(retention, history[:, :1]), surprise, variance, use[:, 2:])
 
@@ -290,9 +220,8 @@ class Plus(Recurrent[PlusConfig]):
         first, correction, x = self._logits(batch, FromStart(batch, self.kernels))
         correct = batch["correct"].to(first.dtype)
         loss = cross_entropy(first, correct) + cross_entropy(first + correction, correct)
-        if self._is_live(batch.answers) and self.config.outlook:
-            found, known = (batch.tensor(each).to(x) for each in outlook.targets(batch))
-            loss = loss + cross_entropy(self.outlook(x), found, known) * outlook.TARGETS
+        if (layer := self._live(batch.answers)) and self.config.outlook:
+            loss = loss + layer.outlook_loss(batch, x)
         return loss
 
     def start(self) -> HiddenState:
