@@ -1,14 +1,15 @@
-"""The leak screen: each rule of `leaks.json` bounds the measure of one sign, which `signs` looks for."""
+"""The leak screen: each rule of `leaks.json` bounds the measure of one sign."""
 
 import json
 import math
+from collections.abc import Iterator
 from importlib import resources
 from typing import Any
 
 import polars as pl
 
 from lfekt.errors import LfektError
-from lfekt.expectations import signs
+from lfekt.expectations import alike, telling
 from lfekt.expectations.signs import Sign
 from lfekt.settings import DataSettings
 
@@ -41,13 +42,28 @@ def strongest_signs(table: pl.LazyFrame, reading: DataSettings) -> dict[str, Sig
     if unknown := trusted - limits.keys():
         raise LfektError(f"data.trust takes {', '.join(limits)}, not {min(unknown)!r}")
     found = {name: [Sign(0.0)] for name in limits}
-    for name, sign in signs.in_rows(_sample(table), reading):
+    for name, sign in _signs(_sample(table), reading):
         found[name] += [sign] * (name not in trusted)
     # Of the signs that fail, the first has the mildest cure.
     return {
         name: max(each, key=lambda sign: min(sign.measure, limits[name] + 1e-9))
         for name, each in found.items()
     }
+
+
+def _signs(rows: pl.DataFrame, reading: DataSettings) -> Iterator[tuple[str, Sign]]:
+    yield from alike.repeats(rows)
+    for name, found in {
+        "marks": telling.marks(rows, reading),
+        "ties": telling.ties(rows),
+        "neighbours": alike.neighbours(rows),
+        "streaks": alike.streaks(rows),
+        "gaps": telling.gaps(rows, reading),
+        "ahead": telling.ahead(rows, reading),
+        "names": telling.names(rows),
+        "twins": alike.twins(rows),
+    }.items():
+        yield from ((name, sign) for sign in found)
 
 
 def _sample(table: pl.LazyFrame) -> pl.DataFrame:

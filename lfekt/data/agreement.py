@@ -6,7 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from lfekt.data import doubts
-from lfekt.data.formats import CLOCKS
+from lfekt.data.formats import CLOCKS, named
 from lfekt.data.reading import clock_of, from_json, under
 from lfekt.data.staging import Part
 from lfekt.errors import LfektError
@@ -34,11 +34,11 @@ def one_reading(parts: Sequence[Part], given: DataSettings, saved: DataSettings,
 
 def _check_alike(first: tuple[str, DataSettings], other: tuple[str, DataSettings]) -> None:
     def has(reading: DataSettings, what: str) -> object:
-        named = any(reading.columns.get(role) for role in _ROLES[what])
+        read = any(reading.columns.get(role) for role in _ROLES[what])
         return {
-            "concepts": named or bool(reading.exercises),
+            "concepts": read or bool(reading.exercises),
             "clock": clock_of(reading),
-            "order": named or bool(clock_of(reading)),
+            "order": read or bool(clock_of(reading)),
         }[what]
 
     for what, roles in _ROLES.items():
@@ -56,9 +56,13 @@ def _check_alike(first: tuple[str, DataSettings], other: tuple[str, DataSettings
 
 
 def ask(
-    rows: pl.DataFrame, parts: Sequence[Part], settled: DataSettings, reading: DataSettings
+    rows: pl.DataFrame, parts: Sequence[Part], given: DataSettings, saved: DataSettings, reading: DataSettings
 ) -> str | None:
     """The doubts that only all rows together can raise. Returns the order's column, if that is still open."""
+    settled = under(given, saved)
+    for role in ("id", "row") if len(parts) > 1 and named(reading.format or "own").general else ():
+        if reading.columns.get(role) and role not in given.columns:  # one file alone could not show it
+            doubts.about_row_numbers(rows, role, reading.columns[role])
     for role in sorted({role for part in parts for role in part.doubts} - settled.columns.keys()):
         own = rows.filter(pl.col("part").is_in([at for at, part in enumerate(parts) if role in part.doubts]))
         if role == "time_format" and not settled.time_format:

@@ -11,7 +11,7 @@ import polars as pl
 from lfekt.data import agreement, doubts, lines, sidetables, staging, timeline
 from lfekt.data.formats import CLOCKS, FORMATS, SIDE_FILES, STEPS, TRANSACTIONS
 from lfekt.data.merging import Merger
-from lfekt.data.reading import clock_of, from_json, to_json, under
+from lfekt.data.reading import clock_of, from_json, to_json
 from lfekt.data.report import Report, members, statistics
 from lfekt.data.staging import NO_OUTCOME, UNTAGGED, Part, Staged
 from lfekt.errors import LfektError
@@ -75,10 +75,12 @@ def combined(
     has_concepts = any("concepts" in part.columns for part in parts) or bool(
         exercises["concepts"].str.len_bytes().sum()
     )
+    if deciding := alike or not saved.format:
+        sidetables.check_keys(rows, {"exercises": exercises, "students": students}, reading)
     rows = sound(sidetables.applied(rows, exercises))
-    open_ = agreement.ask(rows, parts, under(given, saved), reading)
+    open_ = agreement.ask(rows, parts, given, saved, reading)
     rows, newest_first = timeline.with_directions(
-        timeline.without_false_keys(rows, open_), reading.newest_first
+        timeline.without_false_keys(rows, open_), reading.newest_first, deciding
     )
     reading, waiting = replace(reading, newest_first=newest_first), rows.filter(pl.col("correct").is_null())
     rows, merger = sound(rows, pl.when(pl.col("correct").is_null()).then(pl.lit(NO_OUTCOME))), Merger()
@@ -109,7 +111,7 @@ def combined(
     reasons = dict(
         set_aside["reason"].value_counts().sort("count", "reason", descending=[True, False]).rows()
     )
-    if rows.is_empty() and not strict:
+    if rows.is_empty() and not strict and (deciding or candidates.is_empty()):
         raise LfektError(f"{files[0]}: no answer is left; set aside: {', '.join(reasons)}")
     notes = sum((Counter(part.notes) for part in parts), Counter[str]())
     notes += Counter({"a later return to the step, kept out of its time and hints": returns})

@@ -9,12 +9,13 @@ from collections.abc import Mapping, Sequence
 import polars as pl
 
 from lfekt.data import times
-from lfekt.data.formats import CLOCKS, plain
+from lfekt.data.formats import CLOCKS, QUESTION_NUMBER, plain
 from lfekt.data.raw import JOINER, Raw
 from lfekt.data.reading import question
 
 LIKELY_MILLISECONDS = 1000  # a median answer time that may well not be in seconds
 _NAMING = ("student", "exercise", "concepts", "correct")  # any spelling of these gives the same predictions
+_QUIZ = r"(quiz|test|exam|assignment|assessment|worksheet|homework)(id|name|title)?"
 _MEASURING = (*CLOCKS, "order", "answer_time", "answer_ms", "hints")
 
 
@@ -86,7 +87,7 @@ def about_time(cells: pl.Series) -> None:
 
 def about_concept_lists(cells: pl.Series, name: str) -> None:
     """Whether some distinct `cells` are cut where a concept's name goes on, or not cut where it ends."""
-    cells = cells.filter(~cells.str.contains(rf"{JOINER}|^\["))
+    cells = cells.filter(~cells.str.contains(rf"{JOINER}|^\[|^\{{[^{{}}]*\}}$"))
     for cell in cells.filter(cells.str.contains("|", literal=True)):
         unbalanced = any(
             part.count(a) != part.count(b) for part in cell.split("|") for a, b in ("()", "[]", "{}")
@@ -136,6 +137,58 @@ def about_ids(rows: pl.DataFrame, role: str, name: str) -> None:
             (f"columns.{role}=", "to leave it unread"),
             (f"columns.{role}={name}", "if a student's rows with one id and exercise are one answer"),
         )
+
+
+def about_row_numbers(rows: pl.DataFrame, role: str, name: str) -> None:
+    """Ids that count each file's rows would make one day's answers correct those of the day before."""
+    number = pl.col("id").cast(pl.Int64, strict=False)
+    counted = rows.select("id", "part", "student", "exercise", "correct").filter(
+        number.min().over("part") <= 1
+    )
+    shared = counted.group_by("id").agg(
+        files=pl.col("part").n_unique(), differ=pl.struct("student", "exercise", "correct").n_unique() > 1
+    )
+    if (differ := shared.filter(pl.col("files") > 1)["differ"]).sum() > max(2, len(differ) / 10):
+        raise question(
+            f"{name!r} starts again in each file, with other answers",
+            (f"columns.{role}=", "if it only numbers the rows"),
+            (f"columns.{role}={name}", "if the later files correct the earlier"),
+        )
+
+
+def about_the_quiz(raw: Raw, places: Mapping[str, tuple[int, ...]]) -> None:
+    """Whether exercises are numbered within something that is not read."""
+    read, exercise = {place for found in places.values() for place in found}, str(places["exercise"][0])
+    for place, name in enumerate(raw.header):
+        if place in read or not re.fullmatch(_QUIZ, plain(name)) or exercise not in (rows := raw.sample()):
+            continue
+        first = rows.filter(pl.col(exercise).str.contains(r"(?i)^\s*(?:q|question)?\W*0*1\s*$"))
+        if (quizzes := first[str(place)].n_unique()) > max(1, rows[str(place)].n_unique() / 2):
+            raise question(
+                f"{quizzes:,} values of {name.strip()!r} have an exercise {first[exercise][0].strip()!r}",
+                (f"columns.quiz={name.strip()}", "if each numbers its own"),
+                ("columns.quiz=", "if it is the same one"),
+            )
+
+
+def about_question_columns(header: Sequence[str], asked: Sequence[str]) -> None:
+    """A column that begins like a question, and is not about one that is read, would be lost unseen."""
+
+    def number(name: str) -> str | None:
+        return (match := re.match(QUESTION_NUMBER, name.strip())) and plain(match[0])
+
+    known = {None, *map(number, asked)}
+    if lost := next((name for name in header if number(name) not in known), None):
+        raise question(
+            f"{lost.strip()!r} may be a question, as {asked[0]!r} is",
+            ("questions=PATTERN", "to match the names of those that are"),
+        )
+
+
+def about_minus_one(marks: pl.Series, name: str) -> None:
+    if (marks == -1).sum() >= 10 and not ((marks < 1) & (marks != -1)).any():
+        answers = ("pass_mark=0", "if -1 is a wrong answer"), ("pass_mark=1", "if it is no answer")
+        raise question(f"{name!r} has -1, and no other wrong answer", *answers)
 
 
 def about_counters(rows: pl.DataFrame, role: str, name: str) -> None:

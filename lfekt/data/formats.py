@@ -51,7 +51,9 @@ USUAL = {
     "end": "end end_time ended_at end_timestamp finished_at submitted_at submit_time answered_at "
     "completed_at date_answered",
     "timestamp": "timestamp datetime time_stamp created_at event_time ts; date; time",
-    "clock": "time",
+    "clock": "time",  # of day, beside a date
+    "day": "",  # the date, beside a start or end that is a time of day
+    "quiz": "",  # within which exercises are numbered
     "answer_time": "answer_time; response_time duration time_taken time_spent elapsed_time answer_time_s "
     "answer_time_sec response_time_s response_time_sec duration_s duration_sec duration_seconds seconds",
     "answer_ms": "answer_time_ms response_time_ms duration_ms time_taken_ms time_spent_ms elapsed_ms "
@@ -69,7 +71,7 @@ _DATASHOP = {
 }
 _ASSIST = {"exercise": "problem_id", "problem": "problem_id", "correct": "correct"}
 # What a table with a column for each question is turned into.
-_QUESTIONS = {"exercise": "question", "correct": "points", "max_score": "max_points"}
+OF_QUESTIONS = {"exercise": "question", "correct": "points", "max_score": "max_points"}
 
 TABLES = (
     Format(
@@ -170,7 +172,8 @@ TABLES = (
     Format(
         "xapi",
         {"student": "actor.account.name actor.mbox actor.mbox_sha1sum actor.openid", "exercise": "object.id"}
-        | {"correct": "result.success result.score.scaled", "kind": "verb.id", "id": "id"}
+        | {"correct": "result.success result.score.scaled result.score.raw", "kind": "verb.id", "id": "id"}
+        | {"max_score": "result.score.max", "share": "result.score.scaled"}
         | {"timestamp": "timestamp", "answer_time": "result.duration"},
         signature=("verb.id", "object.id"),
         coalesced=True,
@@ -178,7 +181,7 @@ TABLES = (
     ),
     Format(
         "moodle",
-        _QUESTIONS
+        OF_QUESTIONS
         | {
             "student": "email_address username id_number",
             "start": "started_on started",
@@ -190,7 +193,7 @@ TABLES = (
     ),
     Format(
         "canvas",
-        _QUESTIONS | {"student": "id", "end": "submitted"},
+        OF_QUESTIONS | {"student": "id", "end": "submitted"},
         signature=("id", "submitted", "n_correct"),
         questions=r"(?s)(?P<question>\d+): .*",  # the next column has the points, under their most
     ),
@@ -201,13 +204,19 @@ TABLES = (
         order_names_answer=True,
     ),
 )
+QUESTION_NUMBER = r"(?i:q|question|item|ex|exercise|problem|task)[\W_]*\d+"
 OWN = Format("own", USUAL, general=True)
 QUESTIONS = Format(
     "questions",
-    {role: names for role, names in USUAL.items() if role in ("student", *CLOCKS, "clock")} | _QUESTIONS,
+    {role: names for role, names in USUAL.items() if role in ("student", *CLOCKS, "clock")} | OF_QUESTIONS,
     general=True,
-    questions=r"(?i)(?P<question>(?:q|question|item|ex|exercise|problem|task)[\W_]*\d+\w?)"
-    r"(?: ?[/(] ?(?P<max>[\d.,]+)(?: ?(?:pts?|points?)\))?)?",
+    questions=rf"(?P<question>{QUESTION_NUMBER}(?:[._-]\d+)*[a-zA-Z]?)"
+    r"(?: ?[/(] ?(?P<max>[\d.,]+)(?i: ?(?:pts?|points?|marks?)\))?)?",
+)
+# Rows of such a table that are no students.
+SUMMARIES = (
+    r"(?i)^((class|overall|group) )?(average|mean|median|total)s?:?$"
+    r"|^(max(imum|\.)?|full|total) (points|marks|score):?$|^points possible$"
 )
 LINE_FORMATS = ("3-line", "4-line", "4-line-exercises-first", "4-line-concepts-first", "6-line")
 FORMATS = {layout.name: layout for layout in (*TABLES, OWN, QUESTIONS)} | {
@@ -256,6 +265,7 @@ def named(name: str) -> Format:
     return found
 
 
+BINARY = set(map(plain, USUAL["correct"].partition(";")[0].split()))  # names that a score does not go by
 # What tells a header from a title above it.
 KNOWN_NAMES = {
     plain(name)

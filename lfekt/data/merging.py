@@ -64,6 +64,10 @@ class Merger:
             "problem"
         ].count():  # then an answer has several exercises, and the files' order must not choose
             latest["exercise"] = pl.col("exercise").min()
+        if rows["backward"].any():  # then the later of a file's rows is the one above
+            position = pl.col("position").cast(pl.Int64)
+            age = pl.struct("arrival", "part", line=pl.when("backward").then(-position).otherwise(position))
+            rows = rows.with_columns(arrival=age.rank("ordinal"))
         return self._collapse(rows, key, pl.col("correct") == pl.col("correct").last(), **latest)
 
     def by_content(self, rows: pl.DataFrame) -> pl.DataFrame:
@@ -77,6 +81,7 @@ class Merger:
             unique_time=milliseconds.any().over("student") & pl.col("answer_time").is_not_null(),
             source="part",
         )
+        rows = _with_lost_seconds(rows)
         rows = (
             _without_overlaps(rows).sort("student", "position") if rows.select(_LOOSE.any()).item() else rows
         )
@@ -154,6 +159,25 @@ class Merger:
 
 _LOOSE = ~pl.col("precise") & pl.col("rank").is_null() & pl.col("id").is_null()
 _UNKEYED = _LOOSE & pl.col("time").is_null()
+
+
+def _with_lost_seconds(rows: pl.DataFrame) -> pl.DataFrame:
+    """A spreadsheet saves times to the minute. Where another file has the answer whole, it takes those."""
+    if rows["part"].n_unique() == 1 or not rows["precise"].any():
+        return rows
+    cut = pl.col("precise") & ~_HAS_SECONDS.any().over("student", "part")
+    keys = ["student", "exercise", "concepts", "correct", "minute"]
+    marked = rows.select(
+        "position", "part", "time", "end", *keys[:-1], cut=cut, minute=pl.col("time").dt.truncate("1m")
+    )
+    short = marked.filter("cut")
+    whole = marked.filter(~pl.col("cut")).join(short, keys, "semi").unique([*keys, "time"])
+    if whole.is_empty():
+        return rows
+    found = short.select("position", *keys, nth=pl.col("position").rank("ordinal").over(*keys, "part")).join(
+        whole.select("time", "end", *keys, nth=pl.col("time").rank("ordinal").over(keys)), [*keys, "nth"]
+    )
+    return rows.update(found.select("position", "time", "end"), on="position")
 
 
 def _without_overlaps(rows: pl.DataFrame) -> pl.DataFrame:

@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from lfekt.data import lines, raw
+from lfekt.data.formats import BINARY, plain
 from lfekt.errors import LfektError
 
 MAX_NAMES = 1000  # an object that is a map from ids would otherwise give a column for each
@@ -43,6 +44,22 @@ def from_records(name: str, records: Iterable[tuple[int, Any]]) -> raw.Raw:
     return raw.from_text(name, list(places), rows)
 
 
+def _answers(records: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
+    """An object with no outcome, but a list of objects that have one, stands for a row for each."""
+    for line, record in records:
+        lists = record.items() if isinstance(record, dict) else ()
+        held = [key for key, each in lists if isinstance(each, list) and each and _has_outcome(each[0])]
+        if len(held) == 1 and not _has_outcome(record):
+            answers = record.pop(held[0])
+            yield from ((line, record | each if isinstance(each, dict) else each) for each in answers)
+        else:
+            yield line, record
+
+
+def _has_outcome(record: Any) -> bool:
+    return isinstance(record, dict) and not BINARY.isdisjoint(map(plain, record))
+
+
 def _decoded(text: str) -> Any:
     """A line that is no JSON stays text."""
     try:
@@ -52,7 +69,9 @@ def _decoded(text: str) -> Any:
 
 
 def from_lines(name: str, blocks: Iterator[str]) -> raw.Raw:
-    return from_records(name, ((at, _decoded(line)) for at, line in lines.numbered(blocks) if line.strip()))
+    return from_records(
+        name, _answers((at, _decoded(line)) for at, line in lines.numbered(blocks) if line.strip())
+    )
 
 
 def from_document(name: str, blocks: Iterator[str]) -> raw.Raw:
@@ -71,4 +90,4 @@ def from_document(name: str, blocks: Iterator[str]) -> raw.Raw:
     arrays = [each for each in held if each and isinstance(each, list) and isinstance(each[0], dict)]
     if len(arrays) != 1:
         raise LfektError(f"holds {len(arrays)} arrays of objects, and a log is one")
-    return from_records(name, enumerate(arrays[0], 1))
+    return from_records(name, _answers(enumerate(arrays[0], 1)))

@@ -1,21 +1,23 @@
 """Tables of text to typed rows. Only a bad student, exercise or outcome costs a row."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import polars as pl
 
 from lfekt.data import doubts, times, values
-from lfekt.data.formats import CLOCKS, FILE_NAME, STEPS, TRANSACTIONS, USUAL, plain
+from lfekt.data.formats import BINARY, CLOCKS, FILE_NAME, STEPS, SUMMARIES, TRANSACTIONS, plain
 from lfekt.data.raw import Rows
 from lfekt.data.reading import question, to_json
 from lfekt.data.recognition import Layout
 from lfekt.data.reshaping import stem
 from lfekt.data.staging import NO_ANSWER, Part, Staged
+from lfekt.errors import LfektError
 
 MAX_ANSWER_TIME = 365 * 86_400  # seconds
 MAX_HINTS = 100_000
-_PLAINLY_BINARY = set(map(plain, USUAL["correct"].partition(";")[0].split()))  # unlike a score
+_UNITS = {r"min(ute)?s?": 60, r"ms|millis(econds)?": 0.001, r"s|secs?|seconds": 1}  # a name's last word
 
 
 def parse(
@@ -126,6 +128,7 @@ class _Parser:
         if self.format.answers and "kind" in self.roles:
             kind = self.text("kind")
             self.refuse(~kind.str.contains(self.format.answers).fill_null(False), NO_ANSWER, kind)
+        self.pass_over_headers()
         if "correct" in self.roles:
             self.read_outcomes(self.text("correct"))
         elif "response" in self.roles:
@@ -135,8 +138,14 @@ class _Parser:
             self.columns[role] = values.ids(text)
             self.refuse(text.is_null(), f"no {text.name}", text)
             self.refuse(self.columns[role].is_null(), f"unreadable {text.name}", text)
-        if "step" in self.roles:
-            names = self.columns["exercise"].cast(pl.String), self.text("step").str.normalize("NFC")
+        if self.roles.keys() & {"quiz", "step"}:
+            names = (
+                self.columns[role].cast(pl.String)
+                if role == "exercise"
+                else self.text(role).str.normalize("NFC")
+                for role in ("quiz", "exercise", "step")
+                if role in self.roles
+            )
             step = pl.concat_str(*map(pl.lit, names), separator=" / ", ignore_nulls=True)
             self.columns["exercise"] = pl.select(step.cast(pl.Categorical)).to_series()
         elif self.roles.get("problem", self.roles["exercise"]) != self.roles["exercise"]:
@@ -145,6 +154,23 @@ class _Parser:
             self.columns["concepts"] = values.concepts(
                 self.text("concepts"), self.format, self.reading
             ).fill_null("")
+
+    def pass_over_headers(self) -> None:
+        """Files that were joined end to end repeat theirs, and a sheet of marks may end with its averages."""
+        if self.format.questions:
+            student = self.text("student")
+            self.refuse(student.str.contains(SUMMARIES), NO_ANSWER, student)
+        elif self.separator and "correct" in self.roles:
+            names = [name.strip() for name in self.layout.header if re.search(r"[^\W\d]", name)]
+            if not (outcome := self.text("correct")).is_in(names).any():
+                return
+            exercise = self.text("exercise")
+            again = outcome.is_in(names) & exercise.is_in(names)
+            for line in self.columns["line"].filter(
+                again & ((outcome != outcome.name) | (exercise != exercise.name))
+            ):
+                raise LfektError(f"line {line} is a header in another order: save that part as its own file")
+            self.refuse(again, NO_ANSWER, outcome)
 
     def read_outcomes(self, text: pl.Series) -> None:
         """A row with an empty outcome stays, with none: it may be a question for the model."""
@@ -155,13 +181,17 @@ class _Parser:
             if "max_score" in self.roles
             else pl.lit(None, pl.Float64)
         )
+        if "share" in self.roles:  # it comes before the points
+            rows = rows.with_columns(rows["most"].set(self.text("share").is_not_null(), None))
+        if pass_mark is None and self.format.general and not self.strict and "max_score" not in self.roles:
+            doubts.about_minus_one(rows["mark"], text.name)
         needed = (
             most.fill_null(1)
             if pass_mark is None
             else pass_mark * (most.fill_null(1) if pass_mark <= 1 else 1)
         )
         unanswered, beyond, partial, correct = rows.select(
-            a=((mark == values.UNANSWERED) & most.is_null())
+            a=((mark == values.UNANSWERED) & most.is_null() & (pass_mark != 0))
             | (most == 0)
             | (mark.is_null() & (self.format.name == TRANSACTIONS)),
             b=mark.is_finite() & (mark > 1) & most.is_null() & (pass_mark is None),
@@ -170,8 +200,8 @@ class _Parser:
         )
         self.refuse(unanswered & (rows["mark"].is_not_null() | text.is_null()), NO_ANSWER, text)
         beyond = beyond.fill_null(False) & self.sound
-        few = self.reading.max_set_aside * max(len(text), 40) if plain(text.name) in _PLAINLY_BINARY else 0
-        if beyond.sum() > few:
+        few = self.reading.max_set_aside * max(len(text), 40) if plain(text.name) in BINARY else 0
+        if beyond.sum() > few and not self.strict:
             answers = [("pass_mark=NUMBER", "to name the least score that is right")]
             answers += [("columns.max_score=COLUMN", "if a column has each answer's full marks")] * (
                 not self.format.questions
@@ -199,10 +229,10 @@ class _Parser:
             else self.numbers(text)
         )
         bare = text.cast(pl.Float64, strict=False)
-        bare = bare.set(~bare.is_finite(), None) / (1000 if in_ms else 1)
-        unit_is_named = plain(text.name) == "answertime" or text.name.lower().endswith(
-            ("_s", "sec", "secs", "seconds")
-        )
+        words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", text.name)
+        named = [unit for word, unit in _UNITS.items() if words and re.fullmatch(word, words[-1].lower())]
+        bare = bare.set(~bare.is_finite(), None) * (0.001 if in_ms else [*named, 1][0])
+        unit_is_named = named or plain(text.name) == "answertime"
         if (
             self.format.general
             and bare.count()
@@ -216,6 +246,14 @@ class _Parser:
         if "clock" in self.roles:  # a spreadsheet gives a day a time, and a time a day
             clock = self.text("clock").str.replace(r"^\d{4}-\d\d-\d\d[ T]", "")
             text = (text.str.strip_suffix(" 00:00:00") + " " + clock).fill_null(text)
+        if "day" in self.roles and times.are_times_of_day(text):
+            text = (self.text("day").str.strip_suffix(" 00:00:00") + " " + text).alias(text.name)
+        elif times.are_times_of_day(text):
+            unread = " ".join(f"--set data.columns.{role}=" for role in CLOCKS if role in self.roles)
+            raise LfektError(
+                f"{text.name!r} holds times of day, which would mix up the days: name the dates with "
+                f"--set data.columns.day=COLUMN; or keep the file's order with {unread}"
+            )
         reading = replace(self.reading, time_format=self.reading.time_format or self.format.time_format)
         if times.are_numbers(text):
             text = self.numbers(text, whole=False)
@@ -233,6 +271,10 @@ class _Parser:
         found = {role: self.optional(role, self.moments) for role in (*CLOCKS, "left") if role in self.roles}
         if not (time_is := next((role for role in CLOCKS if role in found and found[role].count()), None)):
             return None
+        if "day" in self.roles and found.keys() >= {"start", "end"}:  # an answer may run past midnight
+            found["end"] = found["end"].dt.offset_by(
+                (found["end"] < found["start"]).fill_null(False).cast(pl.Int8).cast(pl.String) + "d"
+            )
         self.columns["time"] = found.pop(time_is)
         if self.reading.time_format == "order":
             return "order"

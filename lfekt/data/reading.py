@@ -10,7 +10,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-from lfekt.data.formats import CLOCKS, SIDE_FILES
+from lfekt.data.formats import BINARY, CLOCKS, SIDE_FILES, plain
 from lfekt.errors import LfektError
 from lfekt.settings import DataSettings
 
@@ -35,6 +35,12 @@ def under(settings: DataSettings, *others: DataSettings) -> DataSettings:
         choices = {name: getattr(other, name) for name in _CHOICES if getattr(settings, name) is None}
         settings = replace(settings, columns=other.columns | settings.columns, **choices)
     return settings
+
+
+def pass_mark_of(column: str, reading: DataSettings) -> float | None:
+    """A pass mark in points says nothing of another column that is named for right and wrong."""
+    own = plain(column) == plain(reading.columns.get("correct", column))
+    return None if (reading.pass_mark or 0) > 1 and plain(column) in BINARY and not own else reading.pass_mark
 
 
 def at_hand(reading: DataSettings) -> DataSettings:

@@ -4,18 +4,19 @@ import difflib
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
-from lfekt.data import doubts, formats
+from lfekt.data import doubts, formats, times
 from lfekt.data.formats import CLOCKS, FILE_NAME, STEPS, TRANSACTIONS, Format, plain
 from lfekt.data.raw import Raw
-from lfekt.data.reading import clock_of, under
+from lfekt.data.reading import clock_of, pass_mark_of, under
 from lfekt.errors import LfektError
 from lfekt.settings import DataSettings
 
 Places = dict[str, tuple[int, ...]]  # for each role. Most have one column
 
 # A choice that was made for one column says nothing of another.
-_MADE_FOR = {"concept_separator": ("concepts",), "pass_mark": ("correct",), "time_format": CLOCKS}
+_MADE_FOR = {"concept_separator": ("concepts",), "time_format": CLOCKS}
 _RIVAL_ROLES = (("answer_time", "answer_ms"), ("start", "timestamp"), ("end", "timestamp"))
 
 
@@ -105,8 +106,13 @@ def recognise(raw: Raw, layout: Format, given: DataSettings, saved: DataSettings
     ):
         start = places.pop("start")  # the dataset's clock is read one way, whatever a table calls it
         places = {"timestamp": start} | places
-    places = _needed({role: found for role, found in places.items() if found}, header)
-    _check_required(raw, places, marked, keyed=bool(given.exercises or saved.exercises))
+    places = {role: found for role, found in places.items() if found}
+    stamps = (str(places[role][0]) for role in ("start", "end") if role in places and "timestamp" in places)
+    if any(times.are_times_of_day(raw.sample()[place]) for place in stamps):
+        places.setdefault("day", places["timestamp"])
+    places = _needed(places, header)
+    shown = [name for name in raw.header if not (layout.questions and name in formats.OF_QUESTIONS.values())]
+    _check_required(shown, places, marked, keyed=bool(given.exercises or saved.exercises))
     for role, found in places.items():
         if role != "concepts" and not layout.coalesced:
             if header.count(header[found[0]]) > 1 and plain(header[found[0]]) != plain(FILE_NAME):
@@ -114,12 +120,15 @@ def recognise(raw: Raw, layout: Format, given: DataSettings, saved: DataSettings
             places[role] = found[:1]  # ASSISTments 2012 has both problem_log_id and problemlogid
     if layout.general and not settled.keys() & CLOCKS:
         doubts.about_the_clock(raw, places)
+    if layout.general and "quiz" not in settled and not saved.format:
+        doubts.about_the_quiz(raw, places)
 
     columns = {role: "" for role, found in settled.items() if not found}
     columns |= {role: header[found[0]].strip() for role, found in places.items()}
     same = {role for role, name in saved.columns.items() if plain(name) == plain(columns.get(role, ""))}
-    stale = {choice: None for choice, roles in _MADE_FOR.items() if not same & set(roles)}
-    reading = replace(under(given, replace(saved, **stale)), format=layout.name, columns=columns)  # type: ignore[arg-type]
+    stale: dict[str, Any] = {choice: None for choice, roles in _MADE_FOR.items() if not same & set(roles)}
+    stale["pass_mark"] = pass_mark_of(columns.get("correct", ""), saved)
+    reading = replace(under(given, replace(saved, **stale)), format=layout.name, columns=columns)
     return Layout(layout, header, places, reading, frozenset(places.keys() - settled))
 
 
@@ -164,20 +173,20 @@ def _needed(places: Places, header: Sequence[str]) -> Places:
     return places
 
 
-def _check_required(raw: Raw, places: Places, marked: bool, keyed: bool) -> None:
+def _check_required(header: Sequence[str], places: Places, marked: bool, keyed: bool) -> None:
     required = ["student", "exercise", *["correct"] * (marked and not (keyed and "response" in places))]
     if not (missing := [role for role in required if role not in places]):
         return
-    if not places and any(re.fullmatch(r"[-\d.]+", name.strip()) for name in raw.header):
+    if not places and any(re.fullmatch(r"[-\d.]+", name.strip()) for name in header):
         raise NotALog(
-            f"seems to have no header: its first row is {_listed(raw.header)}. Add one that names the columns"
+            f"seems to have no header: its first row is {_listed(header)}. Add one that names the columns"
         )
     advice = f"name it with --set data.columns.{missing[0]}=COLUMN"
     if missing == ["correct"] and "response" in places:
         advice += ", or name a table with each exercise's key with --set data.exercises=FILE"
     elif "student" in places and "exercise" in missing and "correct" in missing:
         advice += "; or, if each question has a column, match their names with --set data.questions=PATTERN"
-    raise NotALog(f"no column for {', '.join(missing)} among the columns {_listed(raw.header)}; {advice}")
+    raise NotALog(f"no column for {', '.join(missing)} among the columns {_listed(header)}; {advice}")
 
 
 def find(names: Sequence[str], known: str) -> tuple[int, ...]:

@@ -4,7 +4,7 @@ from pathlib import PurePosixPath
 
 import polars as pl
 
-from lfekt.data import raw, values
+from lfekt.data import doubts, raw, values
 from lfekt.data.formats import Format, plain
 from lfekt.data.recognition import question_columns
 from lfekt.errors import LfektError
@@ -51,6 +51,8 @@ def _from_questions(table: raw.Raw, layout: Format, settings: DataSettings) -> r
         raise LfektError(
             "no column is named like a question; match their names with --set data.questions=PATTERN"
         )
+    if layout.general and not settings.questions:
+        doubts.about_question_columns(header, [header[int(place)] for place in asked])
     own = [("question", "question"), ("points", "points"), ("max_points", "most")]
     others = [
         (name, str(place))

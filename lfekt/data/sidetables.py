@@ -83,6 +83,18 @@ def one_row_each(kind: str, settings: DataSettings) -> pl.DataFrame:
     )
 
 
+def check_keys(rows: pl.DataFrame, tables: dict[str, pl.DataFrame], reading: DataSettings) -> None:
+    for kind, table in tables.items():
+        listed = table.to_series()
+        if len(listed) and len(rows):
+            own = rows[listed.name].unique().cast(pl.String)
+            if not own.is_in(listed.implode()).any():
+                raise LfektError(
+                    f"{Path(getattr(reading, kind)).name} has none of the log's {kind}: it has "
+                    f"{listed[0][:60]!r}, and the log {own.min()!r:.60}. Spell the ids alike"
+                )
+
+
 def applied(rows: pl.DataFrame, exercises: pl.DataFrame) -> pl.DataFrame:
     """Rows with no concept take their exercise's, and responses are marked by its key."""
 

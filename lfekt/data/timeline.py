@@ -15,7 +15,8 @@ _TIME = pl.col("time").dt.epoch("us")
 def without_false_keys(rows: pl.DataFrame, order: str | None) -> pl.DataFrame:
     """An order that starts again, or a clock that stands still, does not place a student's answers.
 
-    Such an order then only breaks ties in time, as `tie`. `order` is its column, if that is an open choice.
+    Unless the file shows its runs, such an order breaks ties in time, as `tie`. `order` is its column, if
+    that is an open choice.
     """
     rank = pl.col("rank")
     if (rows["time_is"] == "order").any():
@@ -50,18 +51,22 @@ def without_false_keys(rows: pl.DataFrame, order: str | None) -> pl.DataFrame:
     restarts = pl.col("student").is_in(
         students.filter(pl.col("timed") | pl.col("in_runs"))["student"].implode()
     )
-    return rows.with_columns(
-        rank=pl.when(~restarts).then(rank), tie=pl.when(~restarts | _TIME.is_not_null()).then(rank)
-    )
+    in_runs = pl.col("student").is_in(students.filter("in_runs")["student"].implode())
+    return rows.with_columns(rank=pl.when(~restarts).then(rank), tie=pl.when(~in_runs).then(rank))
 
 
-def with_directions(rows: pl.DataFrame, newest_first: bool | None) -> tuple[pl.DataFrame, bool | None]:
-    """`backward` marks the students whose rows come newest first. Also gives whether the whole log's do."""
+def with_directions(
+    rows: pl.DataFrame, newest_first: bool | None, deciding: bool
+) -> tuple[pl.DataFrame, bool | None]:
+    """`backward` marks the students whose rows come newest first. Also gives whether the whole log's do.
+
+    One student's rows speak for another's only while `deciding` a dataset's reading.
+    """
     if rows["exact"].all() or not rows["time"].count():
         return rows.with_columns(backward=bool(newest_first)), newest_first
     rows = rows.with_columns(step=_TIME.diff().over("student", "part").sign())
     back, forward = (pl.col("step") < 0).sum(), (pl.col("step") > 0).sum()
-    if newest_first is None and rows.select((back >= NEWEST_FIRST) & (forward == 0)).item():
+    if deciding and newest_first is None and rows.select((back >= NEWEST_FIRST) & (forward == 0)).item():
         newest_first = True
     backward = ((forward == 0) & ((back > 0) | bool(newest_first))).over("student") & (
         newest_first is not False

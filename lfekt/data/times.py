@@ -32,7 +32,7 @@ _ZONES = {
     "PDT": -7,
 }
 _ZONES |= {"CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9}
-_NUMERALS = r"^(?:[A-Za-z]+,? )?(\d\d?)[-/. ]+(\d\d?)[-/. ]+\d{2,4}"  # day and month, in either order
+_NUMERALS = r"^(?:[A-Za-z]+,? )?(\d\d?)[-/. ]+(\d\d?)[-/. ]+(\d{2,4})"  # day and month, in either order
 _WRITTEN = (
     rf"^\d{{4}}[-/.]\d\d?[-/.]\d|{_NUMERALS}|\d\d?[ -][A-Za-z]{{3,9}}[ -]\d\d|[A-Za-z]{{3,9}} \d\d?,? \d{{4}}"
 )
@@ -66,6 +66,11 @@ def look_like_times(text: pl.Series) -> bool:
     return len(text) > 0 and max(_share_of_dates(text), text.str.contains(_WRITTEN).sum() / len(text)) >= 0.9
 
 
+def are_times_of_day(text: pl.Series) -> bool:
+    some = text.drop_nulls().head(1000).str.strip_chars()
+    return 2 * int(some.str.contains(r"(?i)^\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m)?$").sum()) > len(some)
+
+
 def only_give_order(numbers: pl.Series) -> bool:
     """Whether numbers count steps or seconds from a moment that they do not name, and so are no dates."""
     if 0.1 < (share := _share_of_dates(numbers)) < 0.9:
@@ -80,7 +85,10 @@ def only_give_order(numbers: pl.Series) -> bool:
 def day_first(text: pl.Series, settled: bool | None) -> bool | None:
     """For dates such as 01/02/2024. None if no date depends on it."""
     dates = text.filter(text.str.contains(_NUMERALS)).unique().sort()
-    a, b = dates.str.extract_groups(_NUMERALS).struct.unnest().cast(pl.Int64)
+    a, b, year = dates.str.extract_groups(_NUMERALS).struct.unnest().cast(pl.Int64)
+    if year.is_between(1, 31).all() and year.n_unique() > a.n_unique() + 1:
+        advice = "with their spelling, where %y is the year, as in %y-%m-%d %H:%M"
+        raise question(f"dates such as {dates[0]!r} may begin with the year", ("time_format=PATTERN", advice))
     shown = {
         first: found[0]
         for first, later in ((True, a > 12), (False, b > 12))
@@ -219,7 +227,8 @@ def _written(text: pl.Series, settings: DataSettings) -> pl.DataFrame:
         return seconds
 
     def parsed(hour: str) -> tuple[datetime | None, float | None]:
-        hour = re.sub(r"(?i)(utc|gmt)(?=[+-])", "", hour)  # dateutil would take GMT+3 for west of Greenwich
+        # dateutil would take GMT+3 for west of Greenwich, and stop at the zone's name that JavaScript adds.
+        hour = re.sub(r"(?i)(utc|gmt)(?=[+-])|(?<=[+-]\d{4}) \(.*\)$", "", hour)
         first = bool(settings.day_first and re.match(_NUMERALS, hour))
         try:
             found = parser.parse(hour, dayfirst=first, default=datetime(1, 1, 1), tzinfos=offset)

@@ -22,6 +22,7 @@ HINTS = ("hint", "initial_hint", "hint_level_change")
 _NEITHER = ("study", "unknown", "skipped", "unanswered", "not yet graded", "requires grading")
 # Words are right or wrong whatever the pass mark.
 _MARKS = dict.fromkeys(_RIGHT.split(), math.inf) | dict.fromkeys((*_WRONG.split(), *HINTS), -math.inf)
+_MARKS |= dict.fromkeys(("partial", "partially correct", "partly correct"), -math.inf)
 _MARKS |= dict.fromkeys(_NEITHER, UNANSWERED)
 _GROUPS = r"^-?[1-9]\d{0,2}(?:[.,]\d{3})$"  # 1,234 and 1.234 can each be read two ways
 _NUMBER = r"(\d+(?:\.\d+)?)"
@@ -66,6 +67,8 @@ def concepts(text: pl.Series, layout: Format, settings: DataSettings, ask: bool 
         .then(_TEXT.str.split(JOINER))
         .when(_TEXT.str.contains(rf"^\[(?:\s*(?:{member})\s*,?)*\]$"))  # a list, as code prints it
         .then(_TEXT.str.extract_all(member).list.eval(pl.element().str.strip_chars("'\"")))
+        .when(_TEXT.str.contains(r"^\{[^{}]*\}$") & (separator != ""))  # as PostgreSQL does
+        .then(_TEXT.str.extract_all(r'"[^"]*"|[^,{}]+').list.eval(pl.element().str.strip_chars('"')))
         .when(_TEXT.str.contains(r"^\d+(?:_\d+)+$") & layout.numbered)
         .then(_TEXT.str.split("_"))
         .when(_TEXT.str.contains(r"^\d+(?:; ?\d+)+$") & (separator is None))
@@ -81,12 +84,14 @@ def joined(members: pl.Expr) -> pl.Expr:
 
 
 def marks(text: pl.Series, pass_mark: float | None = None) -> pl.Series:
-    """What an answer scored. A percentage is a share, unless the pass mark is above 1."""
+    """What an answer scored. A percentage, or 3/4, is a share, unless the pass mark is above 1."""
     distinct = text.drop_nulls().unique()
     spelled = distinct.str.normalize("NFKC").str.to_lowercase().str.replace(",", ".", literal=True)
     number = spelled.str.strip_chars_end("% ").cast(pl.Float64, strict=False)
+    points, most = spelled.str.extract_groups(rf"^{_NUMBER} ?/ ?{_NUMBER}$").struct.unnest().cast(pl.Float64)
+    number = number.fill_null(points)
     if (pass_mark or 0) <= 1:
-        number /= spelled.str.ends_with("%").cast(pl.Int8) * 99 + 1
+        number /= most.fill_null(spelled.str.ends_with("%").cast(pl.Int8) * 99 + 1)
     word = spelled.str.strip_suffix(".").replace_strict(_MARKS, default=None, return_dtype=pl.Float64)
     return _through(text, distinct, word.fill_null(number.set(~number.is_finite(), None)))
 

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from lfekt.data import nested
-from lfekt.data.combining import Log
 from lfekt.data.ingest import read_log
 from lfekt.data.reading import at_hand
 from lfekt.errors import LfektError
@@ -30,13 +29,6 @@ def _check_spelling(predictor: Predictor, cells: list[Any]) -> None:
             raise LfektError(f"The concept {concept} arrived as a number: send JSON, with concepts as text.")
 
 
-def _with_concepts(predictor: Predictor, log: Log, rows: pl.DataFrame, unnamed: pl.Expr) -> pl.DataFrame:
-    """The `unnamed` rows have their exercise's usual concepts."""
-    rows = logs.prepared(predictor, log, rows)
-    usual = logs.usual_concepts(predictor, rows["exercise"])
-    return rows.with_columns(concepts=pl.when(unnamed).then(usual).otherwise("concepts"))
-
-
 def reply(
     predictor: Predictor, sent: list[Mapping[str, Any]], at: int | None = None, mastery: bool = True
 ) -> Reply:
@@ -53,8 +45,8 @@ def reply(
     ]
     silent = pl.col("line").is_in(lines) & (pl.col("concepts").list.len() == 0)
     # Among a student's answers that name concepts, one that names none is untagged, as in a log.
-    table = _with_concepts(predictor, log, log.table.with_columns(log.lines), silent.all().over("student"))
-    asked = _with_concepts(predictor, log, log.candidates, silent)
+    table = logs.prepared(predictor, log, log.table.with_columns(log.lines), silent.all().over("student"))
+    asked = logs.prepared_candidates(predictor, log)
     counts = dict(table["student"].value_counts().rows())
     asked = asked.with_columns(
         order=pl.col("student").replace_strict(counts, default=0, return_dtype=pl.Int64)

@@ -33,19 +33,30 @@ MASTERY = pl.Schema(
 )
 
 
-def prepared(predictor: Predictor, log: Log, table: pl.DataFrame | None = None) -> pl.DataFrame:
-    """The log's table, or its candidates, as this model takes them: by default with the usual concepts."""
+def prepared(
+    predictor: Predictor, log: Log, table: pl.DataFrame | None = None, unnamed: pl.Expr | None = None
+) -> pl.DataFrame:
+    """The log's table as this model takes it. Rows that are `unnamed`, or in a log that names no concepts,
+    have their exercise's usual ones."""
     table = log.table if table is None else table
     if spellings := predictor.spellings:
         table = table.with_columns(
             pl.col("exercise").replace(spellings),
             pl.col("concepts").list.eval(pl.element().replace(spellings)),
         )
-    named = log.report.found["concepts"] and not predictor.exercises_are_concepts
-    return table if named else table.with_columns(usual_concepts(predictor, table["exercise"]))
+    if not log.report.found["concepts"] or predictor.exercises_are_concepts:
+        unnamed = pl.lit(True)
+    if unnamed is None:
+        return table
+    usual = _usual_concepts(predictor, table["exercise"])
+    return table.with_columns(concepts=pl.when(unnamed).then(usual).otherwise("concepts"))
 
 
-def usual_concepts(predictor: Predictor, exercises: pl.Series) -> pl.Series:
+def prepared_candidates(predictor: Predictor, log: Log) -> pl.DataFrame:
+    return prepared(predictor, log, log.candidates, pl.col("concepts").list.len() == 0)
+
+
+def _usual_concepts(predictor: Predictor, exercises: pl.Series) -> pl.Series:
     distinct = exercises.unique()
     usual = pl.Series("concepts", list(map(predictor.usual_concepts, distinct)), pl.List(pl.String))
     return usual.gather(exercises.cast(pl.Enum(distinct)).to_physical())
@@ -76,9 +87,8 @@ def _pieces(predictor: Predictor, table: pl.DataFrame) -> Iterator[tuple[pl.Data
 
 def predictions(predictor: Predictor, table: pl.DataFrame) -> pl.DataFrame:
     """`student, order, exercise, correct, p`, where p is the chance as it stood before the answer."""
-    return pl.concat(
-        folds.predict_encoded(predictor.bundle, encoded) for _, encoded in _pieces(predictor, table)
-    )
+    found = [folds.predict_encoded(predictor.bundle, encoded) for _, encoded in _pieces(predictor, table)]
+    return pl.concat(found) if found else table.select("student", "order", "exercise", "correct", p=0.0)
 
 
 def _unseen(ids: pl.Series, keys: pl.Series, student: Any, size: int) -> dict[int, Unseen]:

@@ -201,7 +201,7 @@ class Tracer:
         if read.candidates.is_empty():
             return found
         asked = logs.candidate_predictions(
-            self.predictor, table, logs.prepared(self.predictor, read, read.candidates)
+            self.predictor, table, logs.prepared_candidates(self.predictor, read)
         )
         both = pl.concat([asked.select("student", "order", "exercise", "p"), found], how="diagonal")
         return both.select(found.columns).sort("student", "order", maintain_order=True)
@@ -228,7 +228,8 @@ class Tracer:
     def _until(self, log: Log, at: int | None) -> pl.DataFrame:
         table = logs.until(logs.prepared(self.predictor, log), at)
         if table.is_empty():
-            raise LfektError(f"The log has no answer by then: it begins at {logs.stamps(log.table).min()!s}.")
+            first = f" by then: it begins at {logs.stamps(log.table).min()!s}" * bool(len(log.table))
+            raise LfektError(f"The log has no answer{first}.")
         return table
 
     def _candidate(self, exercise: Id, concepts: Concepts) -> tuple[str, list[str] | None]:

@@ -15,7 +15,7 @@ import polars as pl
 from lfekt.data import formats, times
 from lfekt.data import values as columns
 from lfekt.data.parsing import MAX_ANSWER_TIME, MAX_HINTS
-from lfekt.data.reading import UNSET
+from lfekt.data.reading import UNSET, pass_mark_of
 from lfekt.data.report import MAX_CONCEPTS_OF_ANSWER
 from lfekt.errors import LfektError
 from lfekt.settings import DataSettings
@@ -76,18 +76,19 @@ def concepts(value: Any, reading: DataSettings) -> list[str]:
 
 
 def correct(value: Any, reading: DataSettings) -> int:
-    """1 for a right answer. Partial credit is wrong."""
+    """1 for a right answer, as a column named `correct` is read. Partial credit is wrong."""
     if isinstance(value, bool | np.bool_):
         return int(value)
-    mark = (
-        columns.marks(pl.Series([value.strip()]), reading.pass_mark)[0] if isinstance(value, str) else value
-    )
-    most = 1 if reading.pass_mark is None else np.inf
+    pass_mark = pass_mark_of("correct", reading)
+    mark = columns.marks(pl.Series([value.strip()]), pass_mark)[0] if isinstance(value, str) else value
+    least, most = -np.inf if pass_mark == 0 else 0, 1 if pass_mark is None else np.inf
     if not isinstance(mark, int | float | np.number) or not (
-        0 <= mark <= most or (isinstance(value, str) and np.isinf(mark))
+        least <= mark <= most or (isinstance(value, str) and np.isinf(mark))
     ):
-        raise LfektError(f"correct must be {'0 or 1' if most == 1 else 'a score'}, not {value!r:.60}.")
-    return int(mark >= (1 if reading.pass_mark is None else reading.pass_mark))
+        kind = "0 or 1" if most == 1 else "a score"
+        points = f": whether the score reaches {reading.pass_mark}" * (pass_mark != reading.pass_mark)
+        raise LfektError(f"correct must be {kind}{points}, not {value!r:.60}.")
+    return int(mark >= (1 if pass_mark is None else pass_mark))
 
 
 def moment(value: Any, what: str = "start", reading: DataSettings = UNSET) -> int | None:

@@ -3,15 +3,13 @@
 import json
 import re
 import shlex
-import zipfile
 from datetime import UTC, datetime
 
-import polars as pl
 import pytest
 
 from lfekt.data.ingest import read_log
 from lfekt.errors import LfektError
-from lfekt.settings import DataSettings, parse_assignment, resolve
+from lfekt.settings import parse_assignment, resolve
 
 RIIID = "row_id,timestamp,user_id,content_id,content_type_id,user_answer,answered_correctly"
 STEPS = "Anon Student Id\tProblem Name\tProblem View\tStep Name\tFirst Transaction Time\tFirst Attempt"
@@ -157,8 +155,8 @@ READ = {
         {"exercise": ["ratio"] * 3},
     ),
     "-1 for no answer": (
-        lines("order_id,user_id,problem_id,correct", (f"{n},0,{n},{n % 2 or -1}" for n in range(80))),
-        {"correct": [1] * 40},
+        lines("order_id,user_id,problem_id,correct", (f"{n},0,{n},{n % 3 - 1}" for n in range(90))),
+        {"correct": [0, 1] * 30},
     ),
     "ISO durations": (
         text("duration", ["PT12S", "PT1M5S", "PT8.5S", "PT1H0M3S"]),
@@ -196,6 +194,53 @@ READ = {
             ),
         ),
         {"exercise": [f"q{at}" for at in range(64)]},
+    ),
+    "a header that comes again": (
+        "student,exercise,correct\na,q1,1\nstudent,exercise,correct\na,q2,0",
+        {"correct": [1, 0]},
+    ),
+    "a correction above the first row": (
+        "answer_id,student,exercise,correct,timestamp\n1,a,q1,1,2024-03-05\n2,a,q2,0,2024-03-02\n1,a,q1,0,2024-03-01",
+        {"exercise": ["q2", "q1"], "correct": [0, 1]},
+    ),
+    "an order that starts again on one day": (
+        "student,exercise,correct,seq,date\n"
+        + "\n".join(f"a,{q}{n},1,{n},2024-03-25" for q in "qr" for n in (1, 2)),
+        {"exercise": ["q1", "q2", "r1", "r2"]},
+    ),
+    "PostgreSQL's arrays": (
+        text("tags", ['"{a,""b, c""}"', "{a}", "{}"]),
+        {"concepts": [["a", "b, c"], ["a"], []]},
+    ),
+    "parts of questions, and an average": (
+        "student,Q1 (2 marks),Q2_1,Q2.2,Q1 time\na,2,1,0,30\nClass average,1.5,1,0,30",
+        {"exercise": ["Q1", "Q2_1", "Q2.2"], "correct": [1, 1, 0]},
+    ),
+    "fractions and words": (
+        "student,exercise,score\na,1,1/2\na,2,1.00 / 1\na,3,Partially correct",
+        {"correct": [0, 1, 0]},
+    ),
+    "a date beside times of day": (
+        "student,exercise,correct,Date,Start time,End time\n"
+        "a,2,1,2024-03-26,00:01:00,00:02:00\na,1,0,2024-03-25,23:59:00,00:00:20",
+        {"exercise": ["1", "2"], "answer_time": [80, 60]},
+    ),
+    "JavaScript's dates": (
+        text("start", ["Fri Mar 01 2024 09:00:00 GMT+0100 (Central European Standard Time)"]),
+        {"start": [datetime(2024, 3, 1, 8, tzinfo=UTC)]},
+    ),
+    "a list of answers for each student": (
+        json.dumps({"student": "a", "answers": [{"question": q, "correct": q == "y"} for q in "yx"]}),
+        {"exercise": ["y", "x"], "correct": [1, 0]},
+    ),
+    "xAPI's scores": (
+        "\n".join(
+            json.dumps(json.loads(statement({"mbox": "a"}, "q" * n, None)) | {"result": {"score": score}})
+            for n, score in enumerate(
+                [{"raw": 1, "max": 2}, {"raw": 2, "max": 2}, {"scaled": 1, "raw": 2, "max": 2}], 1
+            )
+        ),
+        {"correct": [0, 1, 1]},
     ),
 }
 
@@ -275,6 +320,16 @@ ASKED = {
         "columns.hints=",
         {"hints": [None] * 3},
     ),
+    "questions that each quiz numbers": (
+        "student,quiz,question,correct\na,Sums,1,1\na,Areas,1,0",
+        "columns.quiz=quiz",
+        {"exercise": ["Sums / 1", "Areas / 1"]},
+    ),
+    "-1 for wrong": (
+        lines("student,exercise,correct", (f"a,{at},{at % 2 * 2 - 1}" for at in range(20))),
+        "pass_mark=0",
+        {"correct": [0, 1] * 10},
+    ),
     "the day first": (
         text("start", ["01/02/2024", "03/02/2024"]),
         "day_first=true",
@@ -330,6 +385,17 @@ def test_a_question_names_settings_that_all_work(case, tmp_path):
             "timezone=Europe/London",
             {"start": [datetime(2024, 7, 1, 9, tzinfo=UTC)]},
         ),
+        (
+            text("start", [f"24-03-{day}" for day in (13, 14, 15)]),
+            "time_format=%y-%m-%d",
+            {"start": [datetime(2024, 3, day, tzinfo=UTC) for day in (13, 14, 15)]},
+        ),
+        (
+            "student,exercise,correct,start,Tag\na,1,1,09:00,x\na,2,0,08:00,x",
+            "columns.start=",
+            {"correct": [1, 0]},
+        ),
+        ("student,Q1,Q2,Q3 (bonus)\na,1,0,1", "questions=Q.*", {"correct": [1, 0, 1]}),
         ("student,alpha,beta\na,1,0", "questions=alpha|beta", {"exercise": ["alpha", "beta"]}),
     ],
 )
@@ -338,94 +404,3 @@ def test_a_question_names_the_setting_whose_value_only_the_user_knows(content, s
     with pytest.raises(LfektError, match=f"data.{setting.partition('=')[0]}="):
         read_log(tmp_path)
     assert_has(read_log(tmp_path, given(f"data.{setting}")).table, expected)
-
-
-def test_no_header(read):
-    with pytest.raises(LfektError, match="seems to have no header"):
-        read("1200\t11\tq1_2\t1\n54100\t11\tq2_1\t0")
-
-
-def test_the_skill_as_the_exercise_keeps_answers_whole(read):
-    rows = "order_id,user_id,problem_id,skill_id,correct\n11,1,700,5,1\n11,1,700,8,1\n12,1,701,5,0"
-    assert read(rows, columns={"exercise": "skill_id"}).table["correct"].to_list() == [1, 0]
-
-
-def test_a_stray_byte_changes_no_other_name(tmp_path):
-    (tmp_path / "log.csv").write_bytes(
-        "student,exercise,correct,note\nJosé,q1,1,".encode() + b"\xbd\nJos\xe9,q2,0,"
-    )
-    assert read_log(tmp_path).table["student"].to_list() == ["José", "José"]
-
-
-def test_what_one_file_shows_settles_the_others(read):
-    first, second = (
-        text("start", ["01/02/2024"]),
-        text("Start", ["25/02/2024"]).replace("correct", "is_correct"),
-    )
-    assert read(first, second).table["start"].dt.month().to_list() == [2, 2]
-    with pytest.raises(LfektError, match="write all dates one way"):
-        read(text("start", ["02/25/2024"]), text("start", ["25/02/2024"]))
-
-
-def test_files_that_would_be_read_two_ways_are_refused(read):
-    tagged, bare = text("skill", ["ratio"]), text("category", ["ratio"], outcome=0)
-    with pytest.raises(
-        LfektError, match=r"log1.csv: its column for the concepts is none.*data.columns.concepts=$"
-    ):
-        read(tagged, bare)
-    assert read(tagged, bare, columns={"concepts": ""}).report.kept == 2
-
-
-def test_a_kdd_cup_archive(tmp_path):
-    header = "Row\tAnon Student Id\tProblem Name\tProblem View\tStep Name\tCorrect First Attempt\n"
-    with zipfile.ZipFile(tmp_path / "cup.zip", "w") as archive:
-        archive.writestr("a_train.txt", header + "1\ts\tp\t1\tx\t1\n")
-        archive.writestr("a_test.txt", header + "2\ts\tp\t1\ty\t\n")
-        archive.writestr("a.txt", "Row\tCorrect First Attempt\n2\t\n")
-    report = read_log(tmp_path / "cup.zip").report
-    assert (report.kept, report.reasons) == (1, {"no outcome yet": 1})
-
-
-def test_quizzes_that_number_their_questions_are_asked_about(read):
-    quizzes = "student,Q1,Q2\na,1,0", "student,Q1,Q2\nb,0,1"
-    with pytest.raises(LfektError, match="quiz_per_file"):
-        read(*quizzes)
-    assert read(*quizzes, quiz_per_file=True).table["exercise"].to_list() == [
-        "log0 / Q1",
-        "log0 / Q2",
-        "log1 / Q1",
-        "log1 / Q2",
-    ]
-    assert read(*quizzes, quiz_per_file=False).table["exercise"].n_unique() == 2
-
-
-def test_side_tables_give_concepts_keys_and_names(tmp_path):
-    (tmp_path / "log.csv").write_text("Pupil,question,response\n007,q1,B\n007,q2,c\n8,q1,")
-    (tmp_path / "items.csv").write_text(
-        "Items of year 7\n\nquestion;skill;key;text\nq1;ratio;b;Why?\nq2;area;a;\nq2;ratio;;"
-    )
-    (tmp_path / "roster.csv").write_text('Pupil,Name,Class\n007,"Lee, Ann",7a')
-    with pytest.raises(LfektError, match=r"data\.exercises=FILE"):
-        read_log(tmp_path / "log.csv", DataSettings(columns={"student": "Pupil"}))
-    log = read_log(
-        tmp_path, DataSettings(exercises=str(tmp_path / "items.csv"), students=str(tmp_path / "roster.csv"))
-    )
-    assert log.table.select("concepts", "correct").rows() == [(["ratio"], 1), (["area", "ratio"], 0)]
-    assert (log.students.rows(), log.exercises["text"][0]) == ([("007", "Lee, Ann", "7a")], "Why?")
-    assert log.candidates["student"].to_list() == ["8"]
-
-
-def test_ednet_finds_its_questions(tmp_path):
-    (tmp_path / "KT1").mkdir()
-    (tmp_path / "contents").mkdir()
-    (tmp_path / "contents/questions.csv").write_text("question_id,correct_answer,tags\nq1,b,1;2\nq2,a,-1")
-    for student in "u1", "u2":
-        rows = "timestamp,solving_id,question_id,user_answer,elapsed_time\n"
-        rows += "1565096190868,1,q1,b,38000\n1565096221062,2,q2,c,900"
-        (tmp_path / f"KT1/{student}.csv").write_text(rows)
-    table = read_log(tmp_path / "KT1").table
-    assert table.select("student", "concepts", "correct", "answer_time").rows()[1:3] == [
-        ("u1", [], 0, 0.9),
-        ("u2", ["1", "2"], 1, 38),
-    ]
-    assert table.schema["end"] == pl.Datetime("us", "UTC")

@@ -42,6 +42,17 @@ def in_place(rows, again):
     return pl.concat([numbered, numbered.filter(again)]).sort("index").drop("index")
 
 
+def tagged(where, tag):
+    return LOG.with_columns(
+        pl.when(where).then(pl.col("concepts").list.concat(pl.lit(tag))).otherwise("concepts")
+    )
+
+
+def unless_some_wrong(column, value):
+    return LOG.with_columns(pl.when(SOME & (LOG["correct"] == 0)).then(value).otherwise(column).alias(column))
+
+
+FIRST = LOG.unique(["student", "exercise"], keep="first", maintain_order=True)
 SLOW = taking(420 + 720 * WRONG + NOISE)
 MENDED = {
     "the time to the first attempt beside the end": taking(60 * WRONG).rename(
@@ -100,11 +111,41 @@ REFUSED = {
         taking(60 * WRONG).with_columns(start=later(-pl.col("answer_time"), "end")).drop("end"),
         "gaps",
     ),
-    "a tag for the mistake": (
-        LOG.with_columns(
-            pl.when(correct=0).then(pl.col("concepts").list.concat(pl.lit("slip"))).otherwise("concepts")
+    "a tag for the mistake": (tagged(pl.col("correct") == 0, "slip"), "names"),
+    "the option chosen as the exercise": (
+        FIRST.with_columns(
+            pl.format("{}-{}", "exercise", WRONG * (1 + pl.int_range(pl.len()) % 3)).alias("exercise")
         ),
         "names",
+    ),
+    "a tag on a fifth of the wrong answers": (tagged(SOME & (LOG["correct"] == 0), "review"), "marks"),
+    "a tag for a streak": (tagged(pl.col("correct").rolling_sum(3).over("student") == 3, "streak"), "marks"),
+    "some wrong answers without a concept": (unless_some_wrong("concepts", []), "marks"),
+    "some wrong answers without a start": (unless_some_wrong("start", None), "marks"),
+    "some wrong answers with only a date": (
+        unless_some_wrong("start", pl.col("start").dt.truncate("1d")),
+        "marks",
+    ),
+    "no clock, sorted by hints": (BARE.with_columns(LOG["hints"]).sort("student", "hints"), "ties"),
+    "no clock, sorted by day and outcome": (DATED.sort("student", "date", "correct").drop("date"), "streaks"),
+    "no clock, sorted by exercise and outcome": (BARE.sort("exercise", "correct"), "repeats"),
+    "wrong answers in another time zone": (FIRST.with_columns(later(3600 * WRONG)), "streaks"),
+    "a rolling score as the outcome": (
+        LOG.with_columns(pl.col("correct").rolling_mean(5, min_samples=1).over("student") > 0.5),
+        "neighbours",
+    ),
+    "the concept's last outcome on each row": (
+        FIRST.with_columns(pl.col("correct").last().over("student", "concepts")),
+        "neighbours",
+    ),
+    "all again, under other exercises": (
+        pl.concat([LOG, LOG.with_columns(pl.col("exercise") + "x", later(3600))]),
+        "neighbours",
+    ),
+    "the next answer's hints": (LOG.with_columns(pl.col("hints").shift(-1).over("student")), "ahead"),
+    "students under two ids": (
+        pl.concat([LOG, LOG.head(3000).with_columns(pl.col("student") + "b")]),
+        "twins",
     ),
 }
 
@@ -124,9 +165,9 @@ def test_a_leaky_export_is_refused_and_its_cure_works(export):
     rows, rule = REFUSED[export]
     with pytest.raises(lfekt.LfektError, match=f"For example, as student.*data.trust={rule}$") as refused:
         lfekt.fit(rows)
-    cure = shlex.split(re.search(r"--set ('[^']*'|\S+?)\. ", str(refused.value))[1])[0]
-    if "COLUMN" not in cure:
-        settings = parse_assignment(cure)
+    cure = re.search(r"--set ('[^']*'|\S+?)\. ", str(refused.value))
+    if cure and "COLUMN" not in cure[1]:
+        settings = parse_assignment(shlex.split(cure[1])[0])
         assert lfekt.fit(rows, settings=settings).scores["auc"] < clean_auc() + 0.01
         assert read_log(rows, resolve(settings).data).report.kept > len(LOG) / 2
 

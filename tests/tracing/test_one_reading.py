@@ -85,8 +85,10 @@ def test_answer_by_answer_from_the_log_and_from_its_table(folder):
     tracer = lfekt.Tracer.load(folder / "bundle")
     table = tracer.read(folder / "log.csv").table.filter(student="1").drop("student", "order")
     local = LOG["start"].dt.convert_time_zone("Asia/Tokyo").dt.to_string("%d/%m/%Y %H:%M:%S")
-    own = LOG.select("exercise", "concepts", "answer_time", correct=3 + 6 * pl.col("correct"), start=local)
-    for rows in own.head(len(table)), table.with_columns(pl.col("correct").cast(pl.Boolean)):
+    own = LOG.select("exercise", "concepts", "answer_time", "correct", start=local)
+    with pytest.raises(lfekt.LfektError, match="0 or 1: whether the score reaches 5"):
+        tracer.observe(tracer.start(), "1004", 9)
+    for rows in own.head(len(table)), table:
         state, found = tracer.start(), []
         for row in rows.iter_rows(named=True):
             found.append(tracer.predict(state, row["exercise"], row["concepts"], row["start"]))
@@ -124,6 +126,10 @@ def test_a_row_without_an_outcome_gets_its_chance_and_teaches_nothing(folder):
     assert found["exercise"].equals(rows["exercise"]) and found["correct"].equals(blanked["correct"])
     assert found.drop_nulls("correct").equals(without)
     assert found["p"][4] == pytest.approx(expected(folder)[4], abs=1e-5)
+    unnamed = blanked.with_columns(concepts=pl.when(pl.col("correct").is_not_null()).then("concepts"))
+    np.testing.assert_allclose(tracer.predict_table(unnamed)["p"], found["p"])
+    alone = tracer.predict_table(rows.head(1).with_columns(correct=None))
+    assert alone["p"].to_list() == pytest.approx([expected(folder)[0]], abs=1e-5)
 
 
 def test_inputs_that_training_lacked_change_nothing():
