@@ -23,6 +23,7 @@ CUT = date_of(Plan.of(TABLE).cuts[0])
 RENEWED = TABLE.with_columns(
     exercise=pl.when(pl.col("start") >= CUT).then("new" + pl.col("exercise")).otherwise("exercise")
 )
+LAST = CUT + timedelta(days=999)
 NEXT_START = pl.col("start").shift(-1).over("student")
 CLOCKS = {
     "starts and times": (TABLE, pl.col("start") + pl.duration(seconds="answer_time")),
@@ -54,6 +55,8 @@ def test_no_prediction_moves_with_an_answer_that_had_not_ended(clock, model, eve
         )
         moved = (pl.col("p") - pl.col("p_right")).abs()
         begun = both.filter(pl.col("start") <= moment, ~pl.col("follows"))
+        if clock == "ends":  # a stamp after a later cut is scored by that cut's model
+            begun = begun.filter(pl.col("end") < min(cut for cut in [*map(date_of, plan.cuts), LAST] if cut > moment))
         assert len(begun) > 100 and begun["open"].any()
         assert begun.select(moved.max()).item() < 1e-5 < 0.05 < both.select(moved.max()).item()
 
