@@ -207,7 +207,8 @@ def nothing_under_way(bundle: Bundle, table: pl.DataFrame, cut: int) -> Check:
     later, moves, probed = timeline.since(cut), [0.0], 0
     for moment in np.random.default_rng(0).choice(begun[later], PROBES).clip(cut):
         changed = pl.Series(~(ended < moment))
-        own = table.select(pl.lit(changed).cum_max().shift(fill_value=False).over("student")).to_series()
+        follows = pl.col("changed").cum_max().shift(fill_value=False).over("student")
+        own = table.with_columns(changed=changed).select(follows).to_series()
         rows = np.flatnonzero(later & (begun <= moment) & ~own.to_numpy())
         scored = np.isin(np.arange(len(table)), rows[begun[rows].argsort()[-PROBED_ANSWERS:]])
         if scored.any():

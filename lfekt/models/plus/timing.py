@@ -31,7 +31,7 @@ def timing(batch: Batch, past: Past, usual_pace: Array) -> Timing:
     before = {
         "student": last,
         "concept": past.stamps("concept", clock[batch.link_answer, None], "times"),
-        "exercise": past.stamps("exercise", clock[:, None], "times"),
+        "exercise": past.stamps("exercise", own[:, :1], "times"),
     }
     rows = np.concatenate((np.arange(len(batch)), batch.link_answer, np.arange(len(batch))))
     then = np.concatenate([each[:, 0] for each in before.values()])
