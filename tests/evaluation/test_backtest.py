@@ -56,7 +56,9 @@ def test_no_prediction_moves_with_an_answer_that_had_not_ended(clock, model, eve
         moved = (pl.col("p") - pl.col("p_right")).abs()
         begun = both.filter(pl.col("start") <= moment, ~pl.col("follows"))
         if clock == "ends":  # a stamp after a later cut is scored by that cut's model
-            begun = begun.filter(pl.col("end") < min(cut for cut in [*map(date_of, plan.cuts), LAST] if cut > moment))
+            begun = begun.filter(
+                pl.col("end") < min(cut for cut in [*map(date_of, plan.cuts), LAST] if cut > moment)
+            )
         assert len(begun) > 100 and begun["open"].any()
         assert begun.select(moved.max()).item() < 1e-5 < 0.05 < both.select(moved.max()).item()
 

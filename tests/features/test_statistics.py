@@ -64,7 +64,9 @@ def test_support_counts_the_first_answers_that_had_ended(log, clocked):
 
 @given(logs, logs, st.integers(1, 50))
 def test_totals_and_later_answers_add_up_to_the_whole_in_any_pieces(earlier, later, piece):
-    later = later.with_columns(start=pl.col("start") + timedelta(days=9000), student="new" + pl.col("student"))
+    later = later.with_columns(
+        start=pl.col("start") + timedelta(days=9000), student="new" + pl.col("student")
+    )
     both, encoder = pl.concat([later, earlier]), encoding.fit(earlier)[1]
     expected = levels(encoding.fit(both)[0])
     rebuilt = encoding.encode(both, encoder, encoding.statistics_after(both, encoder))

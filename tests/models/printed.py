@@ -136,7 +136,7 @@ def printed_plus(m, answers):
         q = (
             m.numbers(torch.cat((numbers, facts, views * config.traces))) + itself + each_try[min(tries, 7)]
         )  # 3
-        q = q + m.concept.weight[concepts].mean(0) + now
+        q = q + m.concept.weight[live.concept_rows[concepts] if live else concepts].mean(0) + now
         q = q + sum(table[int(row)] for table, (row, _) in zip(tables, recency, strict=True))
 
         r = (4 * m.retention.weight[away] + 4).sigmoid()

@@ -13,6 +13,7 @@ class PlusConfig(Config):
     # Whether a log's clock gives it exercise statistics and real time. Bundles of format 1 had neither.
     live: bool = False
     live_common: int = 100  # `common`, where it has them
+    live_decay: float = 4.0  # and the factor on its weight decay
     hindsight: float = 0.25  # the share of the sequences that train without the statistics
     # Parts that can be turned off, to measure them. Zeros then stand in their place.
     traces: bool = True

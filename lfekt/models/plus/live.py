@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
 from lfekt.features import statistics
-from lfekt.features.answers import Array
+from lfekt.features.answers import Answers, Array, Sizes
 from lfekt.features.batch import Batch
+from lfekt.features.subsequences import previous_rows
 from lfekt.models.base import Layer, Linear
 from lfekt.models.plus import outlook, timing
 from lfekt.models.plus.config import PlusConfig
@@ -23,6 +24,7 @@ SPANS = (
     2_592_000,
     31_536_000,
 )  # seconds in which each trace fades to 1/e, at first
+SHARED = 3  # training students from which a concept has an embedding
 VIEWS = len(statistics.LEVELS) * statistics.VIEWS + timing.WAIT_VIEWS + timing.PACE_VIEWS
 
 
@@ -36,16 +38,24 @@ class Now(NamedTuple):
 
 
 class Live(Layer):
-    def __init__(self, config: PlusConfig) -> None:
+    concept_rows: Tensor  # 0 for a concept that few students share: its embedding could only memorise them
+
+    def __init__(self, config: PlusConfig, sizes: Sizes) -> None:
         super().__init__()
         self.config, self.views = config, Linear(VIEWS, config.dim)
         self.views.weight.data *= 0.6
         self.outlook = Linear(2 * config.dim, outlook.TARGETS)
         self.spans = nn.Parameter(torch.tensor([SPANS] * 3).log())
+        self.register_buffer("concept_rows", torch.arange(sizes.concepts))
         self._kept = kept = np.full((len(statistics.LEVELS), statistics.VIEWS), config.statistics, np.float32)
         kept[statistics.AFTER_A_TRAIL] *= config.trails
         kept[:, statistics.LATEST :] *= config.latest
         kept[:, statistics.PACE] *= config.pace
+
+    def choose_rows(self, train: Answers) -> None:
+        concepts = train.links["concept_keys"]
+        firsts = concepts[previous_rows(train.students().repeat(train.link_counts), concepts) < 0]
+        self.concept_rows *= torch.from_numpy(np.bincount(firsts, minlength=len(self.concept_rows)) >= SHARED)
 
     def _described(self, batch: Batch, unseen: Tensor | None) -> Array:
         """Some sequences train with no statistics, as answers from before the end of the totals have none."""

@@ -70,7 +70,8 @@ class Plus(Recurrent[PlusConfig]):
         self.retention = Embedding(len(buckets.INTERVAL), d, scale=0)
         self.hidden, self.out = Linear(4 * d + memory, 2 * d), Linear(2 * d, 1)
         self.out.weight.data *= 0.1
-        self.live = Live(config) if config.live else None
+        self.live = Live(config, sizes) if config.live else None
+        self._decay = 1.0
 
     @property
     def uses_statistics(self) -> bool:
@@ -80,7 +81,10 @@ class Plus(Recurrent[PlusConfig]):
         return self.live if "statistics" in answers.columns else None
 
     def prepare(self, train: Answers, earlier: Self | None) -> Answers:
-        common = self.config.live_common if self._live(train) else self.config.common
+        common = self.config.common
+        if layer := self._live(train):
+            common, self._decay = self.config.live_common, self.config.live_decay
+            layer.choose_rows(train)
         self.exercise.choose_rows(train, common, earlier.exercise if earlier else None)
         return self.exercise.fit_facts(train)
 
@@ -92,11 +96,12 @@ class Plus(Recurrent[PlusConfig]):
         if self.live:
             matrices, rates = [*matrices, self.live.views.weight], [*rates, self.live.spans]
         others = [p for p in self.parameters() if not any(p is taken for taken in ids + matrices + rates)]
+        decay = self._decay * recipe.weight_decay
         return [
-            {"params": ids, "prior": self.config.prior},
-            {"params": matrices, "muon": self.config.muon, "weight_decay": 2 * recipe.weight_decay},
+            {"params": ids, "prior": self.config.prior, "weight_decay": decay},
+            {"params": matrices, "muon": self.config.muon, "weight_decay": 2 * decay},
             {"params": rates, "weight_decay": 0},
-            {"params": others},
+            {"params": others, "weight_decay": decay},
         ]
 
     def _traces(
@@ -141,7 +146,8 @@ class Plus(Recurrent[PlusConfig]):
         more_concepts = batch.tensor(answers.link_counts[:, None] / 2 - 0.5)
         numbers = torch.cat((logit, expected + expected, variance, more_concepts, facts, traces), 1)
         q = self.numbers(numbers) + self.exercise(use[:, :2]) + lookup(self.history.weight, history)
-        q = q + batch.mean_of_links(self.concept(batch.concept))
+        concepts = layer.concept_rows.take(batch.concept) if layer else batch.concept
+        q = q + batch.mean_of_links(self.concept(concepts))
         if live:
             q = q + live.vector
         retention = self.folded("retention", lambda: (4 * self.retention.weight + 4).sigmoid())
