@@ -25,11 +25,16 @@ from lfekt.features.periods import Timeline
 from lfekt.settings import ModelSettings, Settings
 from lfekt.simulation.learners import DAY, FIRST_DAY, simulate
 
-WITHOUT = {"nothing": {}, "clock": {"live": False}} | {switch: {switch: False} for switch in SWITCHES}
+WITHOUT = {
+    "nothing": {},
+    "clock": {"live": False},
+    "real time": dict.fromkeys(("waits", "pace"), False),
+}
+WITHOUT |= {switch: {switch: False} for switch in SWITCHES}
 
 
 def flashcards(learners: int = 40, cards: int = 150, days: int = 120) -> pl.DataFrame:
-    """A card's half-life grows with each recall and shrinks with each lapse. Reviews come when due, or late."""
+    """A card's half-life grows with each recall and shrinks with each lapse. Reviews are spaced."""
     rng, reviews = np.random.default_rng(5), []
     learner, card = np.indices((learners, cards)).reshape(2, -1)
     ease = rng.normal(0, 0.3, learners)[learner] + rng.normal(0, 0.4, len(card))

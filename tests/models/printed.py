@@ -95,16 +95,14 @@ def printed_plus(m, answers):
         scopes, now = [[(0, None)], [(1, c) for c in concepts], [(2, e)]], 0
         if live:
             levels = torch.tensor(column["statistics"][t]).view(7, 8) * config.statistics  # 12
+            effect, usual = (float(levels[:6, view].numpy().sum()) for view in (0, 1))
             levels[[3, 4, 6]] *= config.trails
             levels[:, 4:] *= config.latest
             levels[:, 1] *= config.pace
-            effect, usual = (float(levels[:6, view].numpy().sum()) for view in (0, 1))
             if levels[0, 2] > 0:
                 z, facts = like.new_tensor(effect), 0 * facts
             waits = torch.cat([torch.stack([wait(key)[1] for key in keys]).mean(0) for keys in scopes])
             now = live.views(torch.cat((levels.flatten(), waits * config.waits, pace() * config.pace)))
-            for key in (key for keys in scopes for key in keys):
-                traces[key] = traces[key] * (-config.fading * wait(key)[0] / live.spans[key[0]].exp()).exp()
             last_met |= {key: column["clock"][t] for keys in scopes for key in keys}
             previous = usual, column["seconds"][t], 2 * y - 1
         p0 = z.sigmoid()

@@ -29,6 +29,5 @@ class PlusConfig(Config):
     trails: bool = True
     latest: bool = True
     waits: bool = True
-    fading: bool = True
     pace: bool = True
     outlook: bool = True

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
 from lfekt.features import statistics
@@ -16,14 +16,6 @@ from lfekt.models.plus import outlook, timing
 from lfekt.models.plus.config import PlusConfig
 from lfekt.models.plus.past import Past
 
-SPANS = (
-    600,
-    3600,
-    86_400,
-    604_800,
-    2_592_000,
-    31_536_000,
-)  # seconds in which each trace fades to 1/e, at first
 SHARED = 3  # training students from which a concept has an embedding
 VIEWS = len(statistics.LEVELS) * statistics.VIEWS + timing.WAIT_VIEWS + timing.PACE_VIEWS
 
@@ -34,7 +26,6 @@ class Now(NamedTuple):
     known: Tensor  # 1 if there are any statistics
     logit: Tensor  # for a typical student
     vector: Tensor
-    left: dict[str, Tensor]  # of each scope's traces, after the wait
 
 
 class Live(Layer):
@@ -45,9 +36,8 @@ class Live(Layer):
         self.config, self.views = config, Linear(VIEWS, config.dim)
         self.views.weight.data *= 0.6
         self.outlook = Linear(2 * config.dim, outlook.TARGETS)
-        self.spans = nn.Parameter(torch.tensor([SPANS] * 3).log())
         self.register_buffer("concept_rows", torch.arange(sizes.concepts))
-        self._kept = kept = np.full((len(statistics.LEVELS), statistics.VIEWS), config.statistics, np.float32)
+        self._kept = kept = np.ones((len(statistics.LEVELS), statistics.VIEWS), np.float32)
         kept[statistics.AFTER_A_TRAIL] *= config.trails
         kept[:, statistics.LATEST :] *= config.latest
         kept[:, statistics.PACE] *= config.pace
@@ -59,7 +49,9 @@ class Live(Layer):
 
     def _described(self, batch: Batch, unseen: Tensor | None) -> Array:
         """Some sequences train with no statistics, as answers from before the end of the totals have none."""
-        levels: Array = batch.answers.columns["statistics"].reshape(-1, *self._kept.shape) * self._kept
+        levels: Array = (
+            batch.answers.columns["statistics"].reshape(-1, *self._kept.shape) * self.config.statistics
+        )
         if unseen is not None:
             levels[unseen.cpu().numpy()[:, 0], statistics.EXERCISE :] = 0
         if self.training:
@@ -70,16 +62,11 @@ class Live(Layer):
 
     def forward(self, batch: Batch, past: Past, unseen: Tensor | None) -> Now:
         config, described = self.config, self._described(batch, unseen)
-        time = timing.timing(batch, past, statistics.total(described, statistics.PACE))
+        waits, pace = timing.views(batch, past, statistics.total(described, statistics.PACE))
         known, logit = described[:, statistics.SUPPORT] > 0, statistics.total(described, statistics.EFFECT)
-        views = described, time.wait_views * config.waits, time.pace_views * config.pace
-        numbers = batch.tensor(np.column_stack((known, logit, *views))).to(self.spans)
-        speeds = (-self.spans).exp().repeat(1, 3) * -config.fading
-        left = {
-            scope: torch.outer(batch.tensor(waits).to(speed), speed).exp()
-            for (scope, waits), speed in zip(time.waits.items(), speeds, strict=True)
-        }
-        return Now(numbers[:, :1], numbers[:, 1:2], self.views(numbers[:, 2:]), left)
+        views = described * self._kept.ravel(), waits * config.waits, pace * config.pace
+        numbers = batch.tensor(np.column_stack((known, logit, *views))).to(self.views.weight)
+        return Now(numbers[:, :1], numbers[:, 1:2], self.views(numbers[:, 2:]))
 
     def outlook_loss(self, batch: Batch, x: Tensor) -> Tensor:
         found, known = (batch.tensor(each).to(x) for each in outlook.targets(batch))

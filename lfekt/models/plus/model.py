@@ -19,7 +19,7 @@ from lfekt.models.base import Embedding, HiddenState, Linear, Recipe, Recurrent,
 from lfekt.models.plus import recency, timing
 from lfekt.models.plus.config import PlusConfig
 from lfekt.models.plus.exercises import USES, Exercises, uses
-from lfekt.models.plus.live import Live, Now
+from lfekt.models.plus.live import Live
 from lfekt.models.plus.past import AsNext, FromStart, Past, Resumed, Update
 
 RATES = (0.3, 0.6, 0.8, 0.92, 0.98, 0.998)  # at which traces decay, before training
@@ -94,7 +94,7 @@ class Plus(Recurrent[PlusConfig]):
         matrices = [layer.weight for layer in layers] + [p for p in self.context.parameters() if p.dim() == 2]
         rates = [self.rates, *self.key_rates.values(), self.gains.bias]
         if self.live:
-            matrices, rates = [*matrices, self.live.views.weight], [*rates, self.live.spans]
+            matrices.append(self.live.views.weight)
         others = [p for p in self.parameters() if not any(p is taken for taken in ids + matrices + rates)]
         decay = self._decay * recipe.weight_decay
         return [
@@ -105,21 +105,16 @@ class Plus(Recurrent[PlusConfig]):
         ]
 
     def _traces(
-        self, batch: Batch, past: Past, terms: tuple[Tensor, Tensor, Tensor], live: Now | None
+        self, batch: Batch, past: Past, surprise: Tensor, variance: Tensor, outcome: Tensor
     ) -> Tensor:
         """Equation 2: how much better than expected the student did, in each scope."""
         if not self.config.traces:
-            return terms[0].new_zeros(len(batch), TRACE_VIEWS)
-        signals = torch.cat(terms, 1).repeat_interleave(len(RATES), 1)
+            return surprise.new_zeros(len(batch), TRACE_VIEWS)
+        signals = torch.cat((surprise, variance, outcome), 1).repeat_interleave(len(RATES), 1)
         rates = self.folded("rates", lambda: self.rates.sigmoid().repeat(1, 3).unbind())
-
-        def before(scope: str, rate: Tensor, own: Tensor) -> Tensor:
-            if live is None:
-                return past.carry(scope, "traces", lambda: (rate, own))
-            return past.carry(scope, "traces", lambda: (rate * live.left[scope], own)) * live.left[scope]
-
-        student, exercise = before("student", rates[0], signals), before("exercise", rates[2], signals)
-        concept = before("concept", rates[1], batch.to_links(signals))
+        student = past.carry("student", "traces", lambda: (rates[0], signals))
+        concept = past.carry("concept", "traces", lambda: (rates[1], batch.to_links(signals)))
+        exercise = past.carry("exercise", "traces", lambda: (rates[2], signals))
         a, b, y = torch.stack((student, batch.mean_of_links(concept), exercise), 1).chunk(3, 2)
         precision = b + 1
         views = a / precision, precision.log() / 2, y / precision.add(b, alpha=3), a * precision.rsqrt() / 2
@@ -142,7 +137,7 @@ class Plus(Recurrent[PlusConfig]):
         outcome = batch.tensor(answers.columns["correct"][:, None] - 0.5)
         expected = logit.sigmoid() - 0.5
         surprise, variance = outcome - expected, 0.25 - expected * expected
-        traces = self._traces(batch, past, (surprise, variance, outcome), live)
+        traces = self._traces(batch, past, surprise, variance, outcome)
         more_concepts = batch.tensor(answers.link_counts[:, None] / 2 - 0.5)
         numbers = torch.cat((logit, expected + expected, variance, more_concepts, facts, traces), 1)
         q = self.numbers(numbers) + self.exercise(use[:, :2]) + lookup(self.history.weight, history)

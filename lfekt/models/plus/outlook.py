@@ -1,4 +1,4 @@
-"""What lfekt-plus also learns to foretell, where it has a clock: how an answer will go, beyond right or wrong.
+"""What lfekt-plus also learns to foretell, given a clock: how an answer will go, beyond right or wrong.
 
 These are targets of training alone. They say more about a student than one bit an answer can.
 """

@@ -1,7 +1,5 @@
 """Real time: how long ago the student last answered in each scope, and how long that answer took."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from lfekt.features import statistics
@@ -15,36 +13,25 @@ TIMES = {"student": 4, "concept": 1, "exercise": 1}  # numbers that an answer le
 _FINE = 1e6  # which are whole, so fractions are kept in millionths
 
 
-class Timing(NamedTuple):
-    waits: dict[str, Array]  # seconds, for each row of each scope; 0 if unknown
-    wait_views: Array
-    pace_views: Array
-
-
-def timing(batch: Batch, past: Past, usual_pace: Array) -> Timing:
-    """An answer with no time of its own took until the next one's start."""
+def views(batch: Batch, past: Past, usual_pace: Array) -> tuple[Array, Array]:
+    """Of the waits, and of the last answer's pace. One with no time of its own took until the next one's start."""
     columns, counts = batch.answers.columns, batch.answers.link_counts
     clock, known = columns["clock"], columns["interval"] > 0
     taken = columns["seconds"] * (columns["answer_time"] > 0)
     own = np.array((clock, usual_pace * _FINE, taken * _FINE, 2.0 * columns["correct"] - 1), np.int64).T
     last = past.stamps("student", own, "times")
-    before = {
-        "student": last,
-        "concept": past.stamps("concept", clock[batch.link_answer, None], "times"),
-        "exercise": past.stamps("exercise", own[:, :1], "times"),
-    }
+    on_concept = past.stamps("concept", own[batch.link_answer, :1], "times")
+    then = np.concatenate((last[:, :1], on_concept, past.stamps("exercise", own[:, :1], "times")))[:, 0]
     rows = np.concatenate((np.arange(len(batch)), batch.link_answer, np.arange(len(batch))))
-    then = np.concatenate([each[:, 0] for each in before.values()])
     met = known[rows] & (then > 0)
     waits = np.maximum(clock[rows] - then, 0) / 1e6 * met
-    views = np.column_stack((met, np.log1p(waits) / 5, np.exp(waits[:, None] / -SPANS) * met[:, None]))
+    each = np.column_stack((met, np.log1p(waits) / 5, np.exp(waits[:, None] / -SPANS) * met[:, None]))
     scopes = slice(len(batch)), slice(len(batch), -len(batch)), slice(-len(batch), None)
-    on_concepts = np.add.reduceat(views[scopes[1]], batch.answers.link_starts[:-1]) / counts[:, None]
+    on_concepts = np.add.reduceat(each[scopes[1]], batch.answers.link_starts[:-1]) / counts[:, None]
 
     usable, pace = statistics.pace(np.where(last[:, 2] > 0, last[:, 2] / _FINE, waits[scopes[0]]))
     slower = (pace - last[:, 1] / _FINE) * usable
-    return Timing(
-        {scope: waits[rows] for scope, rows in zip(before, scopes, strict=True)},
-        np.concatenate((views[scopes[0]], on_concepts, views[scopes[2]]), 1),
+    return (
+        np.concatenate((each[scopes[0]], on_concepts, each[scopes[2]]), 1),
         np.array((slower, np.abs(slower), slower * last[:, 3], np.abs(slower) * last[:, 3])).T,
     )
