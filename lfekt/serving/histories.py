@@ -11,6 +11,7 @@ from lfekt.data.reading import at_hand
 from lfekt.errors import LfektError
 from lfekt.tracing import logs, values
 from lfekt.tracing.predictor import Predictor
+from lfekt.training.fitting import threads
 
 
 class Reply(NamedTuple):
@@ -29,6 +30,7 @@ def _check_spelling(predictor: Predictor, cells: list[Any]) -> None:
             raise LfektError(f"The concept {concept} arrived as a number: send JSON, with concepts as text.")
 
 
+@threads(1)  # a server's workers share the cores, where torch's threads would mostly wait for each other
 def reply(
     predictor: Predictor, sent: list[Mapping[str, Any]], at: int | None = None, mastery: bool = True
 ) -> Reply:
