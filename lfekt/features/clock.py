@@ -36,6 +36,11 @@ def ended(table: pl.DataFrame) -> pl.Series:
     return _own(table, pl.coalesce(_column(table, "end"), start + taken, assumed))
 
 
+def settled(table: pl.DataFrame) -> pl.Series:
+    """When each answer, and all of its student's before it, had ended. Only then may others learn from it."""
+    return _own(table.with_columns(ended=ended(table)), pl.col("ended").cum_max())
+
+
 def end_of(start: int | None, answer_time: float | None) -> int | None:
     """`ended`, for one answer with no end of its own, and none after it yet."""
     return start and start + (LONGEST_ANSWER if answer_time is None else round(answer_time * 1e6))

@@ -57,7 +57,9 @@ class Timed:
         ability = abilities(count_earlier(student, student * 0, correct), on_concepts, counts)
         seconds = table["answer_time"].fill_null((ended - table["start"].dt.epoch("us")) / 1e6).to_numpy()
         counted = (previous_rows(student, exercises) < 0) & ended.is_not_null().to_numpy()
-        return self.questions.entries(counted, ended.fill_null(0).to_numpy(), correct, ability, seconds)
+        return self.questions.entries(
+            counted, clock.settled(table).fill_null(0).to_numpy(), correct, ability, seconds
+        )
 
     def columns(self, statistics: Statistics) -> dict[str, pl.Series]:
         as_of = clock.as_of(self.table)

@@ -35,11 +35,11 @@ class Timeline:
             place = (2 * pl.int_range(pl.len()) + 1) * WHOLE // (2 * pl.len().cast(pl.Int64))
             placed = table.select(place.over("student")).to_series().to_numpy()
             return cls(False, placed, placed)
-        times = table.select("student", placed=clock.stamps(table), ended=clock.ended(table))
+        times = table.select("student", placed=clock.stamps(table), ended=clock.settled(table))
         placed, ended = (
             times.select(
                 pl.col("placed").fill_null(-1),
-                pl.col("ended").backward_fill().fill_null(_NEVER).cum_max().over("student"),
+                pl.col("ended").backward_fill().fill_null(_NEVER).over("student"),
             )
             .to_numpy()
             .T

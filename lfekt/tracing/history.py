@@ -8,6 +8,7 @@ from rpds import HashTrieMap
 
 from lfekt.features import buckets
 from lfekt.features.answers import Array
+from lfekt.features.clock import end_of
 from lfekt.features.encoding import SITTING
 from lfekt.features.statistics import TRAIL, Questions, Statistics, abilities
 from lfekt.features.tallies import Entries
@@ -44,6 +45,7 @@ class History(NamedTuple):
     concepts: "HashTrieMap[int, Sequence[int]]" = HashTrieMap()  # see `on`
     exercise: int = 0  # of the last answer
     stamp: int | None = None  # the last `Answer.end`
+    settled: int = 0  # the latest end of an answer that told its own
     right: int = 0
     trail: Sequence[int] = (0,) * (2 + TRAIL)  # see `Questions`
     tried: "HashTrieMap[int, int] | None" = None  # the exercises met, if the model has exercise statistics
@@ -52,7 +54,9 @@ class History(NamedTuple):
         count, start, answer_time, exercise = self.answers, self.start, self.answer_time, self.exercise
         concepts: dict[int, Sequence[int]] = {}
         stamp, hits, trail, tried = self.stamp, self.right, self.trail, {}
+        settled = self.settled
         for answer in answers:
+            settled = max(settled, answer.end or end_of(answer.start, answer.answer_time or 0) or 0)
             count, hits, tried[answer.exercise] = count + 1, hits + answer.correct, 1
             trail = answer.correct, *answer.codes, *trail[2:-1]
             if answer.start is not None:
@@ -67,7 +71,16 @@ class History(NamedTuple):
             exercise, stamp = answer.exercise, stamp if answer.end is None else answer.end
         met = None if self.tried is None else self.tried.update(tried)
         return History(
-            count, start, answer_time, self.concepts.update(concepts), exercise, stamp, hits, trail, met
+            count,
+            start,
+            answer_time,
+            self.concepts.update(concepts),
+            exercise,
+            stamp,
+            settled,
+            hits,
+            trail,
+            met,
         )
 
     def on(self, concept: int) -> Sequence[int]:
@@ -126,7 +139,9 @@ class History(NamedTuple):
             (ended - (answer.start or np.nan)) / 1e6 if answer.answer_time is None else answer.answer_time
         )
         first = item.exercise not in (self.tried or ())
-        counted, end, correct, taken = (np.array([each]) for each in (first, ended, answer.correct, seconds))
+        counted, end, correct, taken = (
+            np.array([each]) for each in (first, max(ended, self.settled), answer.correct, seconds)
+        )
         return asked.entries(counted, end, correct, ability, taken)
 
 

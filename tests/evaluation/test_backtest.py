@@ -31,6 +31,12 @@ CLOCKS = {
         TABLE.with_columns(answer_time=pl.lit(None, pl.Float64)),
         pl.min_horizontal(NEXT_START, pl.col("start") + timedelta(hours=1)),
     ),
+    "overlapping": (
+        TABLE.with_columns(
+            answer_time=pl.when(pl.col("order") % 9 == 0).then(90_000).otherwise("answer_time")
+        ),
+        pl.col("start") + pl.duration(seconds="answer_time"),
+    ),
     "ends": (stamped_at_ends(TABLE), pl.col("end")),
 }
 
@@ -44,7 +50,7 @@ def test_no_prediction_moves_with_an_answer_that_had_not_ended(clock, model, eve
     starts = table.join(expected, ANSWER, "semi")["start"].drop_nulls().sort()
     for moment in starts[len(starts) // 3], starts[-200]:
         rows = table.with_columns(open=end >= moment)
-        rows = rows.with_columns(follows=pl.col("open").shift(fill_value=False).over("student"))
+        rows = rows.with_columns(follows=pl.col("open").cum_max().shift(fill_value=False).over("student"))
         other = rows.with_columns(
             correct=pl.col("correct") ^ pl.col("open").cast(pl.Int8),
             answer_time=pl.col("answer_time") + 50 * pl.col("open"),

@@ -53,6 +53,7 @@ def test_when_an_answer_had_ended():
 def test_support_counts_the_first_answers_that_had_ended(log, clocked):
     log = clocked(log)
     rows = log.with_columns(ended=clock.ended(log), as_of=clock.as_of(log))
+    rows = rows.with_columns(pl.col("ended").cum_max().over("student"))
     firsts = rows.unique(["student", "exercise"], keep="first")
     expected = [
         len(firsts.filter(pl.col("ended") < as_of, exercise=exercise))

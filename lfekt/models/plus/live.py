@@ -49,15 +49,13 @@ class Live(Layer):
 
     def _described(self, batch: Batch, unseen: Tensor | None) -> Array:
         """Some sequences train with no statistics, as answers from before the end of the totals have none."""
-        levels: Array = (
-            batch.answers.columns["statistics"].reshape(-1, *self._kept.shape) * self.config.statistics
-        )
+        described: Array = batch.answers.columns["statistics"] * self.config.statistics
+        levels = described.reshape(-1, *self._kept.shape)
         if unseen is not None:
             levels[unseen.cpu().numpy()[:, 0], statistics.EXERCISE :] = 0
         if self.training:
-            levels[
-                (torch.rand(len(batch.answers.lengths)) < self.config.hindsight).numpy()[batch.sequence]
-            ] = 0
+            without = torch.rand(len(batch.answers.lengths)) < self.config.hindsight
+            levels[without.numpy()[batch.sequence]] = 0
         return levels.reshape(len(batch), -1)
 
     def forward(self, batch: Batch, past: Past, unseen: Tensor | None) -> Now:

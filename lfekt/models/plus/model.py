@@ -130,8 +130,7 @@ class Plus(Recurrent[PlusConfig]):
         if self.training:
             draw = torch.rand(len(batch), 1, device=self.device)
             use, unseen = torch.where(draw < config.exercise_dropout, use % USES, use), draw < UNSEEN
-        logit, facts = self.exercise.describe(batch, unseen)
-        layer = self._live(answers)
+        (logit, facts), layer = self.exercise.describe(batch, unseen), self._live(answers)
         if live := layer(batch, past, unseen) if layer else None:
             logit, facts = logit.lerp(live.logit, live.known), facts * (1 - live.known)
         outcome = batch.tensor(answers.columns["correct"][:, None] - 0.5)

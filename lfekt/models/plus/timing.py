@@ -14,7 +14,7 @@ _FINE = 1e6  # which are whole, so fractions are kept in millionths
 
 
 def views(batch: Batch, past: Past, usual_pace: Array) -> tuple[Array, Array]:
-    """Of the waits, and of the last answer's pace. One with no time of its own took until the next one's start."""
+    """Of the waits, and of the last answer's pace. With no time of its own, it took until the next."""
     columns, counts = batch.answers.columns, batch.answers.link_counts
     clock, known = columns["clock"], columns["interval"] > 0
     taken = columns["seconds"] * (columns["answer_time"] > 0)
