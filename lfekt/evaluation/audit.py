@@ -214,7 +214,7 @@ def nothing_under_way(bundle: Bundle, table: pl.DataFrame, cut: int) -> Check:
         if scored.any():
             # An answer that is made shorter might have ended, so those that are changed only grow longer.
             other = scrambled(table, pl.lit(changed), pl.lit(changed & pl.Series(begun > moment)))
-            other = other.with_columns(table["answer_time"] + 300 * changed)
+            other = other.with_columns(table["answer_time"] + 300 * changed.cast(pl.Int32))
             before, after = (folds.predict_later(bundle, each, scored)["p"] for each in (table, other))
             moves, probed = [*moves, np.abs((after - before).to_numpy()).max()], probed + len(before)
     found = f"predictions moved by {np.max(moves):.1g} at most, in {probed:,} probes"
