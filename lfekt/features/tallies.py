@@ -50,7 +50,8 @@ class Tally:
         waits = np.where(begins, np.inf, np.diff(ended, prepend=0))
         for place, memory in zip(range(terms.shape[1], sums.shape[1], FADING), MEMORIES, strict=True):
             age = np.minimum(waits / memory, GONE).cumsum()[:, None]
-            sums[:, place : place + FADING] = np.exp(np.logaddexp.accumulate(logs + age) - age)
+            faded = np.logaddexp.accumulate(logs + age) - age
+            sums[:, place : place + FADING] = np.exp(faded) * (faded > -GONE)  # no subnormal numbers
         return cls(keys, ended, sums)
 
     def arrays(self) -> dict[str, Array]:

@@ -1,6 +1,7 @@
 """The history features of `features.encoding`, an answer at a time. A property test holds the two equal."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -119,20 +120,14 @@ class History(NamedTuple):
         }
         return columns, {"concept_repeats": np.array(repeats)}
 
-    def _questions(self, items: Sequence[Item]) -> Questions:
-        exercises = np.array([item.codes[0] for item in items], np.uint64)
-        concepts = np.array([code for item in items for code in item.codes[1:]], np.uint64)
-        counts = np.array([len(item.concepts) for item in items])
-        return Questions(exercises, concepts, counts, np.array([self.trail], np.uint64).repeat(len(items), 0))
-
     def live(self, items: Sequence[Item], start: int | None, statistics: Statistics) -> Columns:
         """The columns of `features.live` that are known before the answer."""
-        as_of = np.full(len(items), start or self.start or 0)
-        return {"statistics": statistics.describe(self._questions(items), as_of), "clock": as_of}
+        describe = _live_of_one if len(items) == 1 else _live
+        return describe(statistics, tuple(self.trail), start or self.start or 0, *items)
 
     def entries(self, item: Item, answer: Answer, ended: int) -> Entries:
         """What the student's next answer adds to the exercise statistics."""
-        asked, (totals, rights, _) = self._questions([item]), np.array([*map(self.on, item.concepts)]).T
+        asked, (totals, rights, _) = _questions([item], self.trail), np.array([*map(self.on, item.concepts)]).T
         overall = np.array([[self.answers - self.right], [self.right]])
         ability = abilities(overall, np.stack((totals - rights, rights)), asked.link_counts)
         seconds = (
@@ -143,6 +138,21 @@ class History(NamedTuple):
             np.array([each]) for each in (first, max(ended, self.settled), answer.correct, seconds)
         )
         return asked.entries(counted, end, correct, ability, taken)
+
+
+def _questions(items: Sequence[Item], trail: Sequence[int]) -> Questions:
+    exercises = np.array([item.codes[0] for item in items], np.uint64)
+    concepts = np.array([code for item in items for code in item.codes[1:]], np.uint64)
+    counts = np.array([len(item.concepts) for item in items])
+    return Questions(exercises, concepts, counts, np.array([trail], np.uint64).repeat(len(items), 0))
+
+
+def _live(statistics: Statistics, trail: Sequence[int], moment: int, *items: Item) -> Columns:
+    as_of = np.full(len(items), moment)
+    return {"statistics": statistics.describe(_questions(items, trail), as_of), "clock": as_of}
+
+
+_live_of_one = lru_cache(8)(_live)  # an answer is mostly observed just after it was predicted
 
 
 def outcome(answer: Answer) -> Columns:
