@@ -1,6 +1,5 @@
 """Training and scoring."""
 
-import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from lfekt.evaluation import metrics
 from lfekt.evaluation.folds import Fold
 from lfekt.files import atomic_write, digest
 from lfekt.tasks import placement
-from lfekt.tasks.reporting import say
+from lfekt.tasks.reporting import prefixed
 from lfekt.tasks.results import Evaluation, ScoredFold, Variant
 from lfekt.training.result import FoldResult
 from lfekt.workspace import Dataset
@@ -37,8 +36,9 @@ class Job:
 
 def inputs_of(variant: Variant) -> tuple[object, ...]:
     """All that a fit follows from, beside its answers."""
-    settings = variant.settings
-    own_models = [digest(Path(path)) for path in os.environ.get("LFEKT_MODELS", "").split(os.pathsep) if path]
+    from lfekt.models.registry import own_files
+
+    settings, own_models = variant.settings, [digest(Path(path)) for path in own_files()]
     return variant.model, own_models, settings.model, settings.train, settings.seed, settings.device
 
 
@@ -57,10 +57,7 @@ def train(job: Job, predict: bool = True) -> None:
     from lfekt.training.bundle import Bundle
 
     fold, variant = Fold.load(job.features), job.variant
-
-    def progress(line: str) -> None:
-        say(f"[{variant.name} fold {job.fold}] {line}")
-
+    progress = prefixed(f"{variant.name} fold {job.fold}")
     with placement.seat(variant.settings.device) as device:
         if not job.bundle.exists():
             settings, warm = replace(variant.settings, device=device), job.warm and Bundle.load(job.warm)

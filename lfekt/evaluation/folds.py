@@ -10,7 +10,7 @@ import polars as pl
 
 from lfekt.errors import LfektError
 from lfekt.features import encoding
-from lfekt.features.answers import Answers, Array
+from lfekt.features.answers import OPTIONAL, Answers, Array
 from lfekt.features.encoder import Encoder
 from lfekt.features.periods import Timeline
 from lfekt.features.splits import PARTS, answers_in
@@ -138,9 +138,15 @@ def predict_later(bundle: "Bundle", table: pl.DataFrame, scored: Array) -> pl.Da
     """`predict` for the answers `scored`, each from all in the table that had ended before it began."""
     from lfekt.training.fitting import threads
 
-    features = _leading_to(scored, table, bundle.encoder)
+    features = _leading_to(scored, with_known_inputs(bundle, table), bundle.encoder)
     with threads(1):
         return predict_encoded(bundle, features.drop("scored")).filter(features["scored"])
+
+
+def with_known_inputs(bundle: "Bundle", table: pl.DataFrame) -> pl.DataFrame:
+    """An input that training never had is left unknown: its other buckets hold untrained weights."""
+    unused = ["start" if name == "interval" else name for name in OPTIONAL if name not in bundle.inputs]
+    return table.with_columns(pl.lit(None, table.schema[name]).alias(name) for name in unused)
 
 
 def predict_encoded(bundle: "Bundle", features: pl.DataFrame) -> pl.DataFrame:
@@ -153,4 +159,4 @@ def predict_encoded(bundle: "Bundle", features: pl.DataFrame) -> pl.DataFrame:
 
 def predict(bundle: "Bundle", table: pl.DataFrame) -> pl.DataFrame:
     """The same for any interaction table, with the bundle's own encoder."""
-    return predict_encoded(bundle, encoding.encode(table, bundle.encoder))
+    return predict_encoded(bundle, encoding.encode(with_known_inputs(bundle, table), bundle.encoder))

@@ -16,12 +16,19 @@ from lfekt.kernels.backends import Kernels, load_kernels
 HiddenState = dict[str, Tensor]
 
 
+def share(default: float) -> Any:
+    return field(default=default, metadata={"most": 1})
+
+
 @dataclass(frozen=True)
 class Config:
-    """A model's shape. Subclasses add fields that JSON can hold."""
+    """A model's shape. Subclasses add fields that JSON can hold.
 
-    dim: int = 64
-    dropout: float = 0.2
+    A user may set a number to any finite one from 0 up, unless its field's metadata has `least` or `most`.
+    """
+
+    dim: int = field(default=64, metadata={"least": 1, "most": 4096})
+    dropout: float = share(0.2)
 
 
 @dataclass(frozen=True)
@@ -79,7 +86,7 @@ def trust(support: Tensor, rare: float) -> Tensor:
 
 
 class Model(Layer, ABC, Generic[C]):
-    """The logit for an answer may use all of earlier answers, and its own columns but `features.OUTCOME`."""
+    """The logit for an answer may use all of earlier answers, and its own but `encoding.OUTCOME`."""
 
     pads: ClassVar[bool] = (
         False  # whether cost follows the longest sequence, so that like lengths are batched
@@ -113,7 +120,7 @@ class Model(Layer, ABC, Generic[C]):
         return train
 
     def parameter_groups(self, recipe: Recipe) -> list[dict[str, Any]]:
-        """For `lfekt.training.loop.optimiser`; a group may set its own `lr` and `weight_decay`."""
+        """For `lfekt.training.optimiser`; a group may set its own `lr` and `weight_decay`."""
         return [{"params": list(self.parameters())}]
 
     def train(self, mode: bool = True) -> Self:

@@ -1,6 +1,7 @@
 """Every model by name. A user's own come from the files listed in LFEKT_MODELS."""
 
 import difflib
+import math
 import os
 import runpy
 from dataclasses import fields, replace
@@ -70,9 +71,12 @@ def _models_in(path: str) -> dict[str, Spec]:
     return models
 
 
+def own_files() -> list[str]:
+    return [path for path in os.environ.get("LFEKT_MODELS", "").split(os.pathsep) if path]
+
+
 def available() -> dict[str, Spec]:
-    files = filter(None, os.environ.get("LFEKT_MODELS", "").split(os.pathsep))
-    return {name: spec for path in files for name, spec in _models_in(path).items()} | MODELS
+    return {name: spec for path in own_files() for name, spec in _models_in(path).items()} | MODELS
 
 
 def lookup(name: str) -> Spec:
@@ -97,9 +101,14 @@ def configure(name: str, settings: Settings) -> Spec:
     for option in model.options.keys() - known:
         raise LfektError(f"No model has the option {option!r}.{_nearest(option, known)}")
     changes = _given(vars(model) | model.options, spec.config)
+    limits = {f.name: f.metadata for f in (*fields(spec.config), *fields(Config))}
     for option, value in changes.items():
         kind = type(getattr(spec.config, option))
         if type(value) is not kind and (kind, type(value)) != (float, int):
             raise LfektError(f"The option {option!r} of {name} takes a {kind.__name__}, not {value!r}.")
+        least, most = limits[option].get("least", 0), limits[option].get("most", math.inf)
+        if kind in (int, float) and not (least <= value <= most and math.isfinite(value)):
+            span = f"from {least} " + ("up" if math.isinf(most) else f"to {most}")
+            raise LfektError(f"The option {option!r} of {name} takes a number {span}, not {value!r}.")
     config, recipe = replace(spec.config, **changes), replace(spec.recipe, **_given(vars(train), spec.recipe))
     return Spec(spec.model, config, recipe)

@@ -127,7 +127,10 @@ class History(NamedTuple):
 
     def entries(self, item: Item, answer: Answer, ended: int) -> Entries:
         """What the student's next answer adds to the exercise statistics."""
-        asked, (totals, rights, _) = _questions([item], self.trail), np.array([*map(self.on, item.concepts)]).T
+        asked, (totals, rights, _) = (
+            _questions([item], self.trail),
+            np.array([*map(self.on, item.concepts)]).T,
+        )
         overall = np.array([[self.answers - self.right], [self.right]])
         ability = abilities(overall, np.stack((totals - rights, rights)), asked.link_counts)
         seconds = (

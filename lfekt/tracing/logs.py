@@ -20,7 +20,6 @@ from lfekt.tracing.predictor import Predictor
 from lfekt.tracing.state import State, Unseen
 
 PIECE = 250_000  # answers featurised at a time
-_COLUMN_OF_INPUT = {"interval": "start", "answer_time": "answer_time", "hints": "hints"}
 Stops = Callable[[list[Answer]], Sequence[int]] | Mapping[str, Sequence[int]]
 MASTERY = pl.Schema(
     {
@@ -76,22 +75,17 @@ def until(table: pl.DataFrame, at: int | None) -> pl.DataFrame:
     return rows.filter(~pl.col("later").cum_max().over("student")).drop("later")
 
 
-def _with_known_inputs(predictor: Predictor, table: pl.DataFrame) -> pl.DataFrame:
-    unused = [column for name, column in _COLUMN_OF_INPUT.items() if name not in predictor.inputs]
-    return table.with_columns(pl.lit(None, table.schema[name]).alias(name) for name in unused)
-
-
 def _pieces(predictor: Predictor, table: pl.DataFrame) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
     """Whole students' rows, without the inputs that the model never had, and their features."""
     starts = offsets(table["student"].rle().struct["len"].to_numpy().astype(np.int64))
     cuts = np.unique(starts[starts.searchsorted([*range(0, len(table), PIECE), len(table)])])
     for first, end in pairwise(cuts.tolist()):
-        rows = _with_known_inputs(predictor, table[first:end])
+        rows = folds.with_known_inputs(predictor.bundle, table[first:end])
         yield rows, encoding.encode(rows, predictor.encoder, predictor.statistics)
 
 
 def statistics(predictor: Predictor, table: pl.DataFrame) -> Statistics | None:
-    return encoding.statistics_after(_with_known_inputs(predictor, table), predictor.encoder)
+    return encoding.statistics_after(folds.with_known_inputs(predictor.bundle, table), predictor.encoder)
 
 
 def predictions(predictor: Predictor, table: pl.DataFrame) -> pl.DataFrame:

@@ -49,8 +49,7 @@ class Predictor:
         bundle.model.eval()
         self.memory = memory_of(bundle)
         self.statistics = Statistics(self.encoder.totals) if self.encoder.totals else None
-        # An input that training never had is left unknown: its other buckets hold untrained weights.
-        self.inputs = frozenset(bundle.notes.get("inputs", ("interval", "answer_time", "hints")))
+        self.inputs = bundle.inputs
         self.timed = "interval" in self.inputs
         self.reading = from_json(bundle.notes.get("reading"))
         self.late_clock = clock_of(self.reading) == "end"  # so an answer's start is the end of the one before

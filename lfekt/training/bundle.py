@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save, save_file
 
 from lfekt.errors import LfektError
+from lfekt.features.answers import OPTIONAL
 from lfekt.features.encoder import Encoder
 from lfekt.files import atomic_write
 from lfekt.kernels.backends import choose_device, choose_kernels
@@ -31,6 +32,11 @@ class Bundle:
     concept_names: dict[str, str] = field(default_factory=dict)
     # `fold`; the log's `reading`; `inputs`, the optional columns that it had; and `result`, of training.
     notes: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def inputs(self) -> frozenset[str]:
+        """The optional columns that its training had."""
+        return frozenset(self.notes.get("inputs", OPTIONAL))
 
     def fingerprint(self) -> str:
         """Of the weights, the vocabularies and any totals."""

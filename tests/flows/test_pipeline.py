@@ -215,7 +215,7 @@ def test_training_resumes_and_an_mlflow_outage_loses_no_model(workspace, mlflow,
             raise OSError("No space left on device")
 
     command = ("run", log, "--dataset", "faults", "--folds", 1, *QUICK, "--json")
-    with patch("lfekt.tasks.train.say", full_disk):
+    with patch("lfekt.tasks.reporting.say", full_disk):
         lfekt(*command, exit_code=1)
     away = patch.object(MlflowClient, "log_batch", side_effect=MlflowException("Connection refused"))
     with patch("lfekt.tasks.tracking.client.RETRY_SECONDS", (0,)):

@@ -12,7 +12,8 @@ from lfekt import LfektError
 from lfekt.evaluation import folds
 from lfekt.features import encoding
 from lfekt.kernels.backends import choose_device, choose_kernels
-from lfekt.settings import Settings, TrainSettings
+from lfekt.models.registry import configure
+from lfekt.settings import Settings, TrainSettings, resolve
 from lfekt.simulation.learners import simulate
 from lfekt.training.bundle import Bundle
 from lfekt.training.fitting import fit_bundle
@@ -79,3 +80,11 @@ def test_a_device_or_backend_that_is_not_there_is_refused():
         choose_device("cuda:99")
     with pytest.raises(LfektError, match="triton"):
         choose_kernels("triton", torch.device("cpu"))
+
+
+@pytest.mark.parametrize(
+    "option", [{"dim": -4}, {"dropout": 1.5}, {"exercise_dropout": 5}, {"prior": np.nan}]
+)
+def test_an_option_out_of_range_is_refused(option):
+    with pytest.raises(LfektError, match="takes a number from"):
+        configure("lfekt-plus", resolve({"model.options": option}))

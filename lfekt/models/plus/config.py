@@ -2,19 +2,19 @@
 
 from dataclasses import dataclass
 
-from lfekt.models.base import Config
+from lfekt.models.base import Config, share
 
 
 @dataclass(frozen=True)
 class PlusConfig(Config):
-    exercise_dropout: float = 0.15  # how often an exercise trains without its embeddings
+    exercise_dropout: float = share(0.15)  # how often an exercise trains without its embeddings
     common: int = 15  # training answers from which an exercise, or a use of it, has an embedding
     prior: float = 8.0  # precision of the normal prior on exercise and concept embeddings
     # Whether a log's clock gives it exercise statistics and real time. Bundles of format 1 had neither.
     live: bool = False
     live_common: int = 100  # `common`, where it has them
     live_decay: float = 4.0  # and the factor on its weight decay
-    hindsight: float = 0.25  # the share of the sequences that train without the statistics
+    hindsight: float = share(0.25)  # the share of the sequences that train without the statistics
     # Parts that can be turned off, to measure them. Zeros then stand in their place.
     traces: bool = True
     neighbours: bool = True

@@ -18,6 +18,7 @@ from lfekt.models.plus.recency import tries_before
 TRIES = 8  # tries in a row that are told apart
 # An exercise has an embedding for each use: itself, each try, and a wrong and a right answer.
 FIRST_TRY, WRONG, USES = 1, 1 + TRIES, 3 + TRIES
+_EFFECT, _NEIGHBOURS_EFFECT, _SEEN = 0, 1, FACTS - 1  # among the facts
 
 
 def uses(answers: Answers, exercises: int, tries: Array) -> Array:
@@ -74,14 +75,14 @@ class Exercises(Layer):
         facts = self.facts.index_select(0, batch.exercise)
         if "held_out" in batch.answers.columns:
             logit, facts[:, :FACTS] = batch["held_out"].split([1, FACTS], 1)
-            facts *= facts[:, FACTS - 1, None] > 0  # an exercise that no other group met is an unseen one
+            facts *= facts[:, _SEEN, None] > 0  # an exercise that no other group met is an unseen one
         else:
             logit = batch.mean_of_links(self.concept_logit.index_select(0, batch.concept))
         if unseen is not None:
             facts *= ~unseen
         if not self.neighbours:
-            facts[:, 1], facts[:, FACTS:] = 0, 0
-        return logit + facts[:, :1], facts
+            facts[:, _NEIGHBOURS_EFFECT], facts[:, FACTS:] = 0, 0
+        return logit + facts[:, _EFFECT, None], facts
 
     def forward(self, uses: Tensor) -> Tensor:
         return self.kernels.lookup(self.weight, self.rows.take(uses))

@@ -26,7 +26,7 @@ RATES = (0.3, 0.6, 0.8, 0.92, 0.98, 0.998)  # at which traces decay, before trai
 TRACE_VIEWS = 3 * 4 * len(RATES)  # in three scopes, read in four ways
 EXERCISE_MEMORY = 32
 UNSEEN = 0.02  # how often an exercise trains with nothing known of it
-_MANNER_ROWS = np.array([0, len(buckets.ANSWER_TIME)])
+_TIME_AND_HINTS = np.array([0, len(buckets.ANSWER_TIME)])  # where their buckets begin, in `Plus.outcome`
 
 
 class Question(NamedTuple):
@@ -54,10 +54,10 @@ class Plus(Recurrent[PlusConfig]):
         d, memory = config.dim, config.dim + EXERCISE_MEMORY
         self.exercise = Exercises(sizes, d, config.neighbours)
         self.concept = Embedding(sizes.concepts, d)
-        self.history = Embedding(recency.ROWS, d, scale=0.03)
-        self.outcome = Embedding(2 * (len(buckets.ANSWER_TIME) + len(buckets.HINTS)), d)
+        self.history = Embedding(recency.TABLE_SIZE, d, scale=0.03)  # recency, in equation 3
+        self.outcome = Embedding(2 * (len(buckets.ANSWER_TIME) + len(buckets.HINTS)), d)  # in 4
         self.rates = nn.Parameter(torch.tensor([RATES] * 3).logit())
-        self.numbers = Linear(4 + FACTS + PLACE + TRACE_VIEWS, d)
+        self.numbers = Linear(4 + FACTS + PLACE + TRACE_VIEWS, d)  # W of equation 3
         self.experience = Linear(2 * d, d)
         self.context = nn.LSTM(d, d)
         self.key, self.hidden_key = Linear(d, d), Linear(2 * d, d)
@@ -65,7 +65,7 @@ class Plus(Recurrent[PlusConfig]):
             {part: torch.linspace(2, 7, d) for part in ("transfer", "correction")}
         )
         self.correction = nn.Parameter(torch.full((d,), 4 / d))
-        self.gains = Linear(2 * d, 2 * memory)
+        self.gains = Linear(2 * d, 2 * memory)  # f and g of equation 6, for both memories
         self.gains.bias.data[:memory].uniform_(-1, 4)  # memories of many lengths
         self.retention = Embedding(len(buckets.INTERVAL), d, scale=0)
         self.hidden, self.out = Linear(4 * d + memory, 2 * d), Linear(2 * d, 1)
@@ -150,7 +150,9 @@ class Plus(Recurrent[PlusConfig]):
     def _learn(self, batch: Batch, past: Past, asked: Question) -> Learning:
         """Equations 4 to 6."""
         columns, q = batch.answers.columns, asked.vector
-        manner = np.column_stack((columns["answer_time"], columns["hints"])).astype(np.int64) + _MANNER_ROWS
+        manner = (
+            np.column_stack((columns["answer_time"], columns["hints"])).astype(np.int64) + _TIME_AND_HINTS
+        )
         outcome = self.kernels.lookup(
             self.outcome.weight, batch.tensor(2 * manner + columns["correct"][:, None])
         )

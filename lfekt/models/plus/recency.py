@@ -12,7 +12,7 @@ from lfekt.models.plus.past import Past
 _INTERVALS, _COUNTS = len(buckets.INTERVAL), len(buckets.COUNT)
 _SIZES = (_INTERVALS, _INTERVALS, len(buckets.ACCURACY), _COUNTS, _COUNTS, _COUNTS, 2 * _COUNTS)
 _FIRST_ROWS = np.array([0, *accumulate(_SIZES[:-1])])
-ROWS = sum(_SIZES)
+TABLE_SIZE = sum(_SIZES)
 STAMPS = {"student": 4, "concept": 2, "exercise": 2}  # numbers that an answer leaves in each scope
 _SECONDS = np.concatenate(([0, 0], buckets.INTERVAL.edges)).astype(np.int64)  # in each bucket, at least
 
@@ -45,10 +45,10 @@ def recency_rows(batch: Batch, past: Past) -> tuple[Array, Array]:
     met = past.stamps("concept", stamps[batch.link_answer, :2])
     met = np.maximum.reduceat(met, batch.answers.link_starts[:-1])  # the latest of its concepts
     tried = past.stamps("exercise", np.column_stack((stamps[:, 0], columns["correct"])))
-    rows = np.empty((len(batch), len(_SIZES)), np.int64)
-    rows[:, 4], rows[:, 5], rows[:, 6] = 1, met[:, 0], tried[:, 0]
-    rows[:, 4:] = buckets.COUNT(stamps[:, :1] - rows[:, 4:]) * (rows[:, 4:] > 0)
-    rows[:, 6] = 2 * rows[:, 6] + tried[:, 1]
-    rows[:, 0] = buckets.INTERVAL(stamps[:, 1] - met[:, 1]) * ((columns["interval"] > 0) & (met[:, 0] > 0))
-    rows[:, 1], rows[:, 2], rows[:, 3] = columns["interval"], columns["accuracy"], columns["repeats"]
+    count, clock, timed = stamps[:, 0], stamps[:, 1], (columns["interval"] > 0) & (met[:, 0] > 0)
+    then = np.array((np.ones_like(count), met[:, 0], tried[:, 0]))
+    so_far, since_concept, since_exercise = buckets.COUNT(count - then) * (then > 0)
+    away, last_try = buckets.INTERVAL(clock - met[:, 1]) * timed, 2 * since_exercise + tried[:, 1]
+    own = columns["interval"], columns["accuracy"], columns["repeats"]
+    rows = np.array((away, *own, so_far, since_concept, last_try), np.int64).T.copy()
     return rows + _FIRST_ROWS, stamps[:, 3] - 1
