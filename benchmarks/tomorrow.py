@@ -66,9 +66,22 @@ def table_of(log: Path) -> pl.DataFrame:
     return read_log(made() if made else log).table
 
 
-def compare(log: Path, seeds: int, rivals: list[str]) -> None:
+def without_copies(table: pl.DataFrame, seconds: float) -> pl.DataFrame:
+    """Less each answer that repeats, in exercise and outcome, one so many seconds before it."""
+    earlier = table.select("student", "exercise", "correct", first="start")
+    wait = (pl.col("start") - pl.col("first")).dt.total_milliseconds() / 1000
+    copies = table.join(earlier, ["student", "exercise", "correct"]).filter((wait - seconds).abs() <= 1)
+    kept = table.join(copies, ["student", "order"], "anti", maintain_order="left")
+    return kept.with_columns(order=pl.int_range(pl.len()).over("student"))
+
+
+def compare(log: Path, seeds: int, rivals: list[str], copies: float | None) -> None:
     table, each, chances = table_of(log), [], []
     plan = Plan.of(table)
+    if copies:
+        kept = without_copies(table, copies)
+        show(log=name_of(log), copies=len(table) - len(kept))
+        table = kept
     for seed in range(seeds):
         began, done = time.process_time(), backtest(table, OURS, Settings(seed=seed), plan)
         rows, seconds = done.rows, time.process_time() - began
@@ -116,10 +129,13 @@ def main() -> None:
     parser.add_argument(
         "--ablate", nargs="*", choices=list(WITHOUT), help="on the end of the training period"
     )
+    parser.add_argument(
+        "--copies", type=float, metavar="SECONDS", help="leave out answers recorded again so late"
+    )
     given = parser.parse_args()
     for log in given.logs:
         if given.ablate is None:
-            compare(log, given.seeds, given.rivals)
+            compare(log, given.seeds, given.rivals, given.copies)
         else:
             ablate(log, given.seeds, given.ablate or list(WITHOUT))
 

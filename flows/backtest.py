@@ -6,7 +6,7 @@ from typing import Any
 from prefect import flow
 
 from lfekt.errors import LfektError
-from lfekt.evaluation.backtest import PAST, period
+from lfekt.evaluation.backtest import PAST, first_cut, period
 from lfekt.flows import stages
 from lfekt.settings import Settings, resolve
 from lfekt.tasks import backtest as tasks
@@ -51,6 +51,7 @@ def _run(
         raise LfektError("A backtest splits by time, so it cannot use a split file.")
     variants = [Variant(model, model, settings) for model in settings.models]
     stages.check(variants)
+    first_cut(since, settings.data)  # a slip is reported before any long work
     spacing = None if every is None else period(every)
     table = stages.read(dataset, logs, settings)
     validate.conclude(dataset, stages.screen(dataset, table))
@@ -64,7 +65,7 @@ def _run(
     folder = tasks.report(dataset, jobs)
     found, models = json.loads((folder / SUMMARY).read_text()), {}
     for job, slices in zip(jobs, found["slices"].values(), strict=True):
-        run = backtests.record(dataset, job, slices, folder)
+        run = backtests.record(dataset, job, slices, folder, {"from": since, "every": every})
         models[job.variant.name] = job.summary() | {"slices": slices, "mlflow_run_id": run}
 
     publish(dataset, "backtest", plan.description, HEADER, found["rows"])
@@ -73,8 +74,13 @@ def _run(
         "Predictions": jobs[0].summary()["predictions"],
         "MLflow": runs.link(dataset),
     }
-    lines = [plan.description, *columns(HEADER, found["rows"]), *found["leads"], ""]
+    lines = [plan.description, *columns(HEADER, found["rows"]), *found["words"], ""]
     lines += [f"{what:<12} {where}" for what, where in places.items()]
     log(*lines)
     about = {"protocol": plan.description, "timed": plan.timed, "report": str(folder / PAGE), "lines": lines}
-    return {"dataset": dataset.name, "interactions": table.answers, "models": models} | about
+    return {
+        "dataset": dataset.name,
+        "interactions": table.answers,
+        "models": models,
+        "leads": found["leads"],
+    } | about

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from lfekt.errors import LfektError
     from lfekt.tracing.exercises import ExerciseStatistics
-    from lfekt.tracing.fit import fit
+    from lfekt.tracing.fit import backtest, fit
     from lfekt.tracing.predictor import Mastery
     from lfekt.tracing.state import State
     from lfekt.tracing.tracer import Tracer
 
-__all__ = ["ExerciseStatistics", "LfektError", "Mastery", "State", "Tracer", "fit"]
+__all__ = ["ExerciseStatistics", "LfektError", "Mastery", "State", "Tracer", "backtest", "fit"]
 
 # Imported on first use: torch and Polars take seconds, and every command imports this package.
 _MODULES = {
@@ -23,6 +23,7 @@ _MODULES = {
     "Mastery": "tracing.predictor",
     "State": "tracing.state",
     "Tracer": "tracing.tracer",
+    "backtest": "tracing.fit",
     "fit": "tracing.fit",
 }
 

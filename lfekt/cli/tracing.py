@@ -56,11 +56,8 @@ def _on_log(*suffixes: str) -> Callable[[Command], Command]:
                 raise LfektError(f"{out} is one of the logs; write the result somewhere else")
             tracer = Tracer.load(source, resolve(given).data)
             log = tracer.read(logs)
-            if live and not (tracer.learns and log.report.found["start"]):
-                lacking = (
-                    "this log has no clock" if tracer.learns else "this model takes no exercise statistics"
-                )
-                raise LfektError(f"--live needs lfekt-plus or elo, and logs with a clock: {lacking}.")
+            if live and not tracer.learns:
+                raise LfektError("--live needs a lfekt-plus or elo that was trained on a log with a clock.")
             tracer = tracer.using(tracer.statistics(log)) if live else tracer
             for line in [*log.report.lines(), *_notes(tracer, log, rest.get("at"), live)]:
                 click.echo(line, err=True)

@@ -30,7 +30,7 @@ SLICES = {
     "new students": pl.col("new_student"),
     "known exercises": ~pl.col("new_exercise"),
     "new exercises": pl.col("new_exercise"),
-    "first of those put together": pl.col("first"),
+    "first of answers put together": pl.col("first"),
 }
 _UNITS = {"h": "hours", "d": "days", "w": "weeks"}
 
@@ -88,9 +88,11 @@ class Plan:
             f"Trained on the {past.sum():,} answers that had ended by {date_of(cut):%Y-%m-%d %H:%M} UTC, "
             f"and scored on the {later.sum():,} from then on"
         )
-        description += f", retraining {len(cuts) - 1} time(s)." if every else ", with no retraining."
+        description += (
+            f", with {len(cuts) - 1} retrain{'s' * (len(cuts) != 2)}." if every else ", with no retraining."
+        )
         if left := int((~past & ~later).sum()):
-            description += f" {left:,} were under way then, or have no time."
+            description += f" {left:,} that were under way then, or have no time, are in neither."
         return cls(True, cuts, description)
 
 
@@ -103,7 +105,7 @@ def _check(table: pl.DataFrame, timeline: Timeline, past: Array, later: Array) -
     for side, rows, cure in ("before", past, "a later"), ("after", later, "an earlier"):
         if table["correct"].filter(rows).n_unique() < 2:
             found = (
-                f"All {rows.sum():,} answers {side} the cut are alike"
+                f"The answers {side} the cut are all right or all wrong"
                 if rows.any()
                 else f"No answer lies {side} the cut"
             )
@@ -136,7 +138,8 @@ def backtest(
     """Each fit after the first starts warm, as a nightly retrain does. No gate stands between them."""
     timeline, cuts = Timeline.of(table), (plan or Plan.of(table)).cuts
     table = table.with_columns(placed=timeline.placed)
-    first = (pl.col("placed") != pl.col("placed").shift()).fill_null(True).over("student")
+    stamp = pl.coalesce(name for name in ("end", "start") if name in table.columns)
+    first = (stamp != stamp.shift()).fill_null(True).over("student") | (not timeline.timed)
     table, known, fits = table.with_columns(first=first), 0, []
     scored: list[pl.DataFrame] = []
     judged = bundle = None

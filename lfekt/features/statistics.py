@@ -36,6 +36,7 @@ EFFECT, PACE = 0, 1  # views that add up over the levels
 SUPPORT, ABILITY = 2, 3
 LATEST = 4  # the first view of the sums that fade
 LONGEST_PACE = 1800.0  # seconds: an answer that seems to take longer holds a break
+STRAY = 90 * 86_400_000_000  # microseconds after nearly all the answers, from which a date is stray
 CHUNK = 100_000  # answers described at a time
 RECENT = 512  # entries that are kept apart, so that counting one more is quick
 
@@ -174,8 +175,11 @@ class Statistics:
         """The totals of all the entries, for statistics that began with none.
 
         A trail that one answer alone has taken is left out: in a sparse log, there is one for most answers.
+        So is a stray date, since nothing is learnt from answers before the end of the totals.
         """
-        totals = (_Run(self.entries) if len(self.recent.entries.keys) else self.older).tally.closing()
+        run = _Run(self.entries) if len(self.recent.entries.keys) else self.older
+        stray = run.entries.ended > np.quantile(run.entries.ended, 0.99, method="lower") + STRAY
+        totals = (_Run(run.entries.select(~stray)) if stray.any() else run).tally.closing()
         return totals.select((totals.sums[:, _ANSWERS] > 1) | ~np.isin(totals.keys % _BITS, AFTER_A_TRAIL))
 
     def describe(self, asked: Questions, as_of: Array) -> Array:

@@ -20,6 +20,7 @@ from lfekt.reports import drawing, pages
 PAGE, SUMMARY, CHART, PERIODS = "report.html", "summary.json", "chart.svg", "periods.csv"
 HEADER = ("answers", "", "model", "AUC", "95% interval", "log loss", "calibration error")
 WEEK = 7 * 86_400_000_000
+NEAR = 26  # periods before and after those that are drawn, so that a stray date does not squeeze the chart
 FEWEST = 100  # answers in a period whose scores are drawn
 
 
@@ -51,6 +52,9 @@ def _chart(periods: pl.DataFrame, plan: Plan) -> Figure:
         level.plot(x, own["mean_p"].to_numpy()[shown], "o-", ms=4)
     level.plot(x, own["share_right"].to_numpy()[shown], "k_", ms=12, mew=2, label="share right")
     counts.bar(left + width / 2, own["answers"], 0.9 * width, color=drawing.GREY)
+    counts.set_xlim(
+        max(left[0], x[0] - NEAR * width) - width / 4, min(left[-1], x[-1] + NEAR * width) + 1.25 * width
+    )
     for axes, label in (auc, "AUC"), (level, "mean chance"), (counts, "answers"):
         axes.set_ylabel(label)
     counts.set_xlabel("week" if plan.timed else "per cent of the student's history")
@@ -82,11 +86,11 @@ def _rows(slices: Mapping[str, Mapping[str, Any]]) -> list[tuple[str, ...]]:
     return rows
 
 
-def _leads(models: Mapping[str, pl.DataFrame]) -> list[str]:
-    """Of the first model over each other, paired by student."""
+def _leads(models: Mapping[str, pl.DataFrame]) -> tuple[dict[str, Any], list[str]]:
+    """Of the first model over each other, paired by student: as figures, and in words."""
     (first, own), *others = models.items()
     leads = {name: auc_lead(own.with_columns(rival=rows["p"]), "p", "rival") for name, rows in others}
-    return [
+    return {name: lead._asdict() for name, lead in leads.items()}, [
         f"AUC of {first} less that of {name}: {_shown(lead.mean, '+')} "
         f"(95% interval {_span(lead.low, lead.high, '+')})"
         for name, lead in leads.items()
@@ -96,7 +100,8 @@ def _leads(models: Mapping[str, pl.DataFrame]) -> list[str]:
 def write(dataset: str, models: Mapping[str, pl.DataFrame], plan: Plan, out: Path) -> None:
     """`models` has each one's `Backtest.rows`."""
     slices, periods = {model: backtest.slices(rows) for model, rows in models.items()}, _periods(models, plan)
-    summary = {"slices": slices, "rows": _rows(slices), "leads": _leads(models)}
+    leads, words = _leads(models)
+    summary = {"slices": slices, "rows": _rows(slices), "leads": leads, "words": words}
     with atomic_write(out) as draft, drawing.style():
         draft.mkdir()
         _chart(periods, plan).savefig(draft / CHART)

@@ -9,6 +9,7 @@ import polars as pl
 from rpds import HashTrieMap
 
 from lfekt.data.combining import Log
+from lfekt.errors import LfektError
 from lfekt.evaluation import folds
 from lfekt.features import encoding
 from lfekt.features.answers import Answers, offsets
@@ -85,6 +86,8 @@ def _pieces(predictor: Predictor, table: pl.DataFrame) -> Iterator[tuple[pl.Data
 
 
 def statistics(predictor: Predictor, table: pl.DataFrame) -> Statistics | None:
+    if not stamps(table).count():
+        raise LfektError("Exercises are learnt from a log's answers as they end, and this log has no clock.")
     return encoding.statistics_after(folds.with_known_inputs(predictor.bundle, table), predictor.encoder)
 
 

@@ -175,8 +175,10 @@ class Tracer:
         """A Tracer whose statistics count one more answer. `state` is from before it, as for `observe`."""
         item, answer, _ = self._given(state, exercise, correct, concepts, start, answer_time, hints, end)
         ended = answer.end or self._time(end, "end") or clock.end_of(answer.start, answer.answer_time)
-        if self.predictor.statistics is None or ended is None:
+        if self.predictor.statistics is None:
             return self
+        if ended is None:
+            raise LfektError("An answer is counted from when it ended: give its start or its end.")
         sums = self.predictor.statistics.after(state.history.entries(item, answer, ended))
         return self.using(ExerciseStatistics(self.version, sums))
 

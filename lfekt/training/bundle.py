@@ -54,7 +54,7 @@ class Bundle:
             for name, x in self.model.state_dict().items()
         }
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: str | Path) -> None:
         description = {
             "format": FORMAT,
             "model": self.name,
@@ -63,7 +63,7 @@ class Bundle:
             "concept_names": self.concept_names,
             "notes": self.notes,
         }
-        with atomic_write(folder) as draft:
+        with atomic_write(Path(folder)) as draft:
             draft.mkdir()
             (draft / "bundle.json").write_text(json.dumps(description, indent=1))
             save_file(self._weights(), draft / "weights.safetensors")

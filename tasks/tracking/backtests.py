@@ -16,7 +16,12 @@ if TYPE_CHECKING:
 
 @with_retries
 def record(
-    client: "MlflowClient", dataset: Dataset, job: Job, slices: dict[str, dict[str, Any]], report: Path
+    client: "MlflowClient",
+    dataset: Dataset,
+    job: Job,
+    slices: dict[str, dict[str, Any]],
+    report: Path,
+    asked: dict[str, str | None],
 ) -> str:
     from lfekt.reports.backtest import PAGE, PERIODS
 
@@ -36,7 +41,7 @@ def record(
         report / PERIODS, glob=False, schema_overrides={"model": pl.String, "auc": pl.Float64}
     )
     periods = periods.filter(model=name).drop("from", "model").rename(lambda score: f"period.{score}")
-    params |= {"protocol": "backtest", "fits": len(job.plan.cuts)}
+    params |= {"protocol": "backtest", "fits": len(job.plan.cuts)} | asked
     runs._log(client, run, params, {0: summary} | dict(enumerate(periods.iter_rows(named=True), 1)))
     client.set_terminated(run)
     return run

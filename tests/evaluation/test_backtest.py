@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 from samples import stamped_at_ends
 
+import lfekt
 from lfekt import ExerciseStatistics, LfektError, Tracer
 from lfekt.data.ingest import read_log
 from lfekt.evaluation import folds, metrics
@@ -106,6 +107,21 @@ def test_the_tracer_gives_the_backtests_predictions(model, tmp_path):
         states[student], live = live.observe(state, **row), live.counting(state, **row)
     np.testing.assert_allclose([found[each] for each in done.rows[ANSWER].rows()], expected, atol=1e-4)
     assert live.statistics().sums.answers == len(RENEWED.unique(["student", "exercise"]))
+
+
+def test_from_python_a_bare_timestamp_is_traced_as_it_was_backtested():
+    log = TABLE.drop("order").rename({"start": "timestamp"})
+    done = lfekt.backtest(log, "elo", since="60%")
+    tracer, student = Tracer(done.bundle), done.rows["student"][0]
+    live = tracer.using(tracer.statistics(log))
+    state, found = live.start(), []
+    for row in log.filter(student=student).drop("student").rename({"timestamp": "end"}).iter_rows(named=True):
+        found.append(live.predict(state, row["exercise"], row["concepts"]))
+        state = live.observe(state, **row)
+    expected = done.rows.filter(student=student)["p"]
+    np.testing.assert_allclose(found[-len(expected) :], expected, atol=1e-5)
+    with pytest.raises(LfektError, match="give its start or its end"):
+        live.counting(state, "new", 1)
 
 
 def test_statistics_belong_to_their_model():

@@ -294,7 +294,10 @@ def test_a_backtest_is_reported_and_recorded(workspace, mlflow, log):
         == model["slices"]["all"]["answers"]
         == pytest.approx(0.3 * summary["interactions"], abs=2)
     )
-    assert "retraining" in summary["protocol"] and f"AUC of {DEFAULT} less that of elo" in result.stderr
+    assert (
+        "no retraining" not in summary["protocol"] and f"AUC of {DEFAULT} less that of elo" in result.stderr
+    )
+    assert summary["leads"]["elo"]["mean"] == pytest.approx(model["auc"] - summary["models"]["elo"]["auc"])
     assert "Backtest of a &amp; b later" in Path(summary["report"]).read_text()
     figures = mlflow.get_run(model["mlflow_run_id"]).data.metrics
     assert figures["auc"] == model["auc"] and {"known_students.auc", "period.log_loss"} <= figures.keys()
