@@ -67,10 +67,11 @@ def table_of(log: Path) -> pl.DataFrame:
 
 
 def without_copies(table: pl.DataFrame, seconds: float) -> pl.DataFrame:
-    """Less each answer that repeats, in exercise and outcome, one so many seconds before it."""
-    earlier = table.select("student", "exercise", "correct", first="start")
+    """Less each answer that repeats, in exercise, outcome and time, one so many seconds before it."""
+    same = ["student", "exercise", "correct", "answer_time"]
+    earlier = table.select(*same, first="start")
     wait = (pl.col("start") - pl.col("first")).dt.total_milliseconds() / 1000
-    copies = table.join(earlier, ["student", "exercise", "correct"]).filter((wait - seconds).abs() <= 1)
+    copies = table.join(earlier, same).filter((wait - seconds).abs() <= 1)
     kept = table.join(copies, ["student", "order"], "anti", maintain_order="left")
     return kept.with_columns(order=pl.int_range(pl.len()).over("student"))
 

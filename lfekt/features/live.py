@@ -71,7 +71,8 @@ class Timed:
 
     def fit(self) -> tuple[dict[str, pl.Series], Tally | None]:
         """For training: each answer's columns as they stood at its start, and the totals after all."""
-        if not clock.runs(self.table):
+        if not clock.runs(self.table) or not len((entries := self.entries()).keys):
             return {}, None
-        statistics = Statistics().after(self.entries())
+        statistics = Statistics().after(entries)
+        del entries
         return self.columns(statistics), statistics.closing()

@@ -174,7 +174,9 @@ class Tracer:
     ) -> "Tracer":
         """A Tracer whose statistics count one more answer. `state` is from before it, as for `observe`."""
         item, answer, _ = self._given(state, exercise, correct, concepts, start, answer_time, hints, end)
-        ended = answer.end or self._time(end, "end") or clock.end_of(answer.start, answer.answer_time)
+        ended = answer.end
+        if not self.predictor.late_clock:
+            ended = self._time(end, "end") or clock.end_of(answer.start, answer.answer_time)
         if self.predictor.statistics is None:
             return self
         if ended is None:
