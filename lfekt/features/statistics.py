@@ -37,7 +37,7 @@ SUPPORT, ABILITY = 2, 3
 LATEST = 4  # the first view of the sums that fade
 LONGEST_PACE = 1800.0  # seconds: an answer that seems to take longer holds a break
 STRAY = 90 * 86_400_000_000  # microseconds after nearly all the answers, from which a date is stray
-CHUNK = 100_000  # answers described at a time
+CHUNK = 50_000  # answers described at a time
 RECENT = 512  # entries that are kept apart, so that counting one more is quick
 
 _BITS, _LOG = 8, 0  # levels that a key has room for, and the key of the whole log
@@ -118,11 +118,9 @@ class Questions(NamedTuple):
         kept = rows[counted[rows]]
         return Entries(self.keys()[counted[rows]], ended[kept], terms.astype(np.float32)[kept])
 
-    def piece(self, first: int, end: int) -> "Questions":
-        begin, own = self.link_counts[:first].sum(), self.link_counts[first:end]
-        return Questions(
-            self.exercise[first:end], self.concepts[begin:][: own.sum()], own, self.trail[first:end]
-        )
+    def piece(self, rows: slice) -> "Questions":
+        begin, own = self.link_counts[: rows.start].sum(), self.link_counts[rows]
+        return Questions(self.exercise[rows], self.concepts[begin:][: own.sum()], own, self.trail[rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,9 +175,9 @@ class Statistics:
         A trail that one answer alone has taken is left out: in a sparse log, there is one for most answers.
         So is a stray date, since nothing is learnt from answers before the end of the totals.
         """
-        run = _Run(self.entries) if len(self.recent.entries.keys) else self.older
-        stray = run.entries.ended > np.quantile(run.entries.ended, 0.99, method="lower") + STRAY
-        totals = (_Run(run.entries.select(~stray)) if stray.any() else run).tally.closing()
+        tally = (_Run(self.entries) if len(self.recent.entries.keys) else self.older).tally
+        stray = tally.ended > np.quantile(tally.ended[tally.keys == _LOG], 0.99, method="lower") + STRAY
+        totals = (tally.select(~stray) if stray.any() else tally).closing()
         return totals.select((totals.sums[:, _ANSWERS] > 1) | ~np.isin(totals.keys % _BITS, AFTER_A_TRAIL))
 
     def describe(self, asked: Questions, as_of: Array) -> Array:
@@ -190,10 +188,11 @@ class Statistics:
         zero with no answers; and before the end of the totals, which cannot be taken back to an earlier time.
         """
         if len(as_of) > CHUNK:
-            cuts = range(0, len(as_of), CHUNK)
-            return np.concatenate(
-                [self.describe(asked.piece(i, i + CHUNK), as_of[i : i + CHUNK]) for i in cuts]
-            )
+            found = np.empty((len(as_of), len(LEVELS) * VIEWS), np.float32)
+            for first in range(0, len(as_of), CHUNK):
+                rows = slice(first, first + CHUNK)
+                found[rows] = self.describe(asked.piece(rows), as_of[rows])
+            return found
         count, keys, moments = len(as_of), asked.keys(), as_of[asked.rows()]
         sums = self.totals.last(keys, moments)
         for run in self.older, self.recent:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from lfekt.features.answers import Array
 
 MEMORIES = np.array([3600e6, 7 * 86400e6])  # over which the fading sums fall to 1/e
 FADING = 2  # the first so many terms, which are never negative, also have a sum for each memory
+PIECE = 50_000  # rows that are added up at a time, in whole keys
 GONE = 30.0  # memories after which nothing is left of a term
 
 
@@ -24,6 +25,8 @@ class Entries(NamedTuple):
         return Entries(*(values[chosen] for values in self))
 
     def joined(self, other: "Entries") -> "Entries":
+        if not len(self.keys) or not len(other.keys):
+            return self if len(self.keys) else other
         return Entries(*map(np.concatenate, zip(self, other, strict=True)))
 
 
@@ -37,21 +40,16 @@ class Tally:
 
     @classmethod
     def of(cls, entries: Entries) -> "Tally":
-        order = np.lexsort((entries.ended, entries.keys))
-        keys, ended, terms = entries.keys[order], entries.ended[order], entries.terms
-        begins = _begins(keys)
-        first = np.flatnonzero(begins)[begins.cumsum() - 1]
-        sums = np.empty((len(keys), terms.shape[1] + FADING * len(MEMORIES)), np.float32)
-        for column, term in enumerate(terms.T):
-            total = (own := term[order]).cumsum(dtype=np.float64)
-            sums[:, column] = total - (total - own)[first]
-        with np.errstate(divide="ignore"):
-            logs = np.log(terms[order, :FADING], dtype=np.float64)
-        waits = np.where(begins, np.inf, np.diff(ended, prepend=0))
-        for place, memory in zip(range(terms.shape[1], sums.shape[1], FADING), MEMORIES, strict=True):
-            age = np.minimum(waits / memory, GONE).cumsum()[:, None]
-            faded = np.logaddexp.accumulate(logs + age) - age
-            sums[:, place : place + FADING] = np.exp(faded) * (faded > -GONE)  # no subnormal numbers
+        order = entries.ended.argsort()
+        order = order[np.argsort(_ranks(entries.keys)[order] * len(order) + np.arange(len(order)))]
+        keys, ended, width = entries.keys[order], entries.ended[order], entries.terms.shape[1]
+        sums = np.empty((len(keys), width + FADING * len(MEMORIES)), np.float32)
+        firsts = np.append(np.flatnonzero(_begins(keys)), len(keys))
+        cuts = np.unique(firsts[firsts.searchsorted([*range(0, len(keys), PIECE), len(keys)])])
+        for rows in map(slice, cuts[:-1], cuts[1:]):
+            sums[rows] = _running(
+                _begins(keys[rows]), ended[rows], entries.terms[order[rows]].astype(np.float64)
+            )
         return cls(keys, ended, sums)
 
     def arrays(self) -> dict[str, Array]:
@@ -78,18 +76,18 @@ class Tally:
     def before(self, keys: Array, moments: Array) -> Array:
         """Each key's sums over the entries that had ended before its moment."""
         known, places = self._index
-        place = self.keys.searchsorted(keys) * (len(known) + 1) + known.searchsorted(moments)
-        return self._read(places.searchsorted(place) - 1, keys, moments)
+        place = _search(self.keys, keys) * (len(known) + 1) + _search(known, moments)
+        return self._read(_search(places, place) - 1, keys, moments)
 
     def last(self, keys: Array, moments: Array) -> Array:
         """Each key's sums over all its entries."""
-        return self._read(self.keys.searchsorted(keys, "right") - 1, keys, moments)
+        return self._read(_search(self.keys, keys, "right") - 1, keys, moments)
 
     def covers(self, entries: Entries) -> Array:
         """Which entries are no later than the last of their key here."""
         if not len(self.keys):
             return np.zeros(len(entries.keys), bool)
-        rows = self.keys.searchsorted(entries.keys, "right") - 1
+        rows = _search(self.keys, entries.keys, "right") - 1
         covered: Array = (self.keys[rows] == entries.keys) & (self.ended[rows] >= entries.ended)
         return covered
 
@@ -104,3 +102,31 @@ class Tally:
 
 def _begins(keys: Array) -> Array:
     return np.concatenate(([True], keys[1:] != keys[:-1]))[: len(keys)]
+
+
+def _ranks(values: Array) -> Array:
+    return np.unique(values, return_inverse=True)[1]
+
+
+def _search(known: Array, values: Array, side: Literal["left", "right"] = "left") -> Array:
+    """`searchsorted`, which is many times quicker on many values if they come in order."""
+    if len(values) < 1000 or len(known) < 1000:
+        return known.searchsorted(values, side)
+    order = values.argsort()
+    places = np.empty_like(order)
+    places[order] = known.searchsorted(values[order], side)
+    return places
+
+
+def _running(begins: Array, ended: Array, terms: Array) -> Array:
+    """The sums of a `Tally`, for entries in its order."""
+    total = terms.cumsum(0)
+    sums = [total - (total - terms)[np.flatnonzero(begins)[begins.cumsum() - 1]]]
+    waits = np.where(begins, np.inf, np.diff(ended, prepend=0))
+    with np.errstate(divide="ignore"):
+        logs = np.log(terms[:, :FADING])
+    for memory in MEMORIES:
+        age = np.minimum(waits / memory, GONE).cumsum()[:, None]
+        faded = np.logaddexp.accumulate(logs + age) - age
+        sums.append(np.exp(faded) * (faded > -GONE))  # no subnormal numbers
+    return np.concatenate(sums, 1)

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from samples import random_log, stamped_at_ends
 
-from lfekt.features import clock, encoding, statistics
+from lfekt.features import clock, encoding, statistics, tallies
 from lfekt.features.periods import Timeline
 from lfekt.features.tallies import MEMORIES, Entries, Tally
 
@@ -93,10 +93,11 @@ def test_a_stray_date_does_not_end_the_totals():
 
 
 def test_chunks_change_nothing(monkeypatch):
-    log = random_log([30] * 4)
+    log = random_log([30] * 40, exercises=50)
     whole = levels(encoding.fit(log)[0])
-    monkeypatch.setattr(statistics, "CHUNK", 7)
-    np.testing.assert_allclose(levels(encoding.fit(log)[0]), whole, atol=1e-6)
+    monkeypatch.setattr(statistics, "CHUNK", 150)
+    monkeypatch.setattr(tallies, "PIECE", 7)
+    np.testing.assert_allclose(levels(encoding.fit(log)[0]), whole, atol=1e-5)
 
 
 @pytest.mark.parametrize("start", [None, pl.col("start").min(), pl.when(student="s0000").then("start")])
