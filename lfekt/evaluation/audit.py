@@ -203,19 +203,26 @@ def nothing_under_way(bundle: Bundle, table: pl.DataFrame, cut: int) -> Check:
 
     Predictions that had begun may not move, unless they follow a changed answer of their own student.
     """
-    timeline, begun, ended = Timeline.of(table), clock.as_of(table).to_numpy(), clock.ended(table).to_numpy()
-    later, moves, probed = timeline.since(cut), [0.0], 0
-    for moment in np.random.default_rng(0).choice(begun[later], PROBES).clip(cut):
-        changed = pl.Series(~(ended < moment))
-        follows = pl.col("changed").cum_max().shift(fill_value=False).over("student")
-        own = table.with_columns(changed=changed).select(follows).to_series()
-        rows = np.flatnonzero(later & (begun <= moment) & ~own.to_numpy())
-        scored = np.isin(np.arange(len(table)), rows[begun[rows].argsort()[-PROBED_ANSWERS:]])
+    begun, later, moves = clock.as_of(table).to_numpy(), Timeline.of(table).since(cut), [np.zeros(1)]
+    for moment in np.random.default_rng(0).choice(begun[later], PROBES).clip(cut).tolist():
+        # Few answers are under way at one moment, so each student's latest is drawn out until after it.
+        rows = table.with_columns(asked=later & (begun <= moment), needed=(moment - begun) / 1e6 + 1)
+        latest = pl.col("asked") & ~pl.col("asked").shift(-1, fill_value=False).over("student")
+        rows = rows.with_columns(pl.col("answer_time") + latest * pl.col("needed"))
+        ended = pl.col("ended").backward_fill().over("student")  # one with no time came before the next
+        rows = rows.with_columns(ended=clock.ended(rows)).with_columns(
+            changed=(ended >= moment).fill_null(True)
+        )
+        changed = pl.col("changed")
+        free = rows.select(pl.col("asked") & ~changed.cum_max().shift(fill_value=False).over("student"))
+        places = np.flatnonzero(free.to_series())
+        scored = np.isin(np.arange(len(rows)), places[begun[places].argsort()[-PROBED_ANSWERS:]])
         if scored.any():
             # An answer that is made shorter might have ended, so those that are changed only grow longer.
-            other = scrambled(table, pl.lit(changed), pl.lit(changed & pl.Series(begun > moment)))
-            other = other.with_columns(table["answer_time"] + 300 * changed.cast(pl.Int32))
-            before, after = (folds.predict_later(bundle, each, scored)["p"] for each in (table, other))
-            moves, probed = [*moves, np.abs((after - before).to_numpy()).max()], probed + len(before)
-    found = f"predictions moved by {np.max(moves):.1g} at most, in {probed:,} probes"
-    return Check(UNDER_WAY, bool(np.max(moves) < ROUNDING), found)
+            other = scrambled(rows, changed, changed & pl.lit(pl.Series(begun > moment)))
+            other = other.with_columns(rows.select(pl.col("answer_time") + 300 * changed))
+            before, after = (folds.predict_later(bundle, each, scored)["p"] for each in (rows, other))
+            moves.append(np.abs((after - before).to_numpy()))
+    moved = np.concatenate(moves)
+    found = f"predictions moved by {moved.max():.1g} at most, in {len(moved) - 1:,} probes"
+    return Check(UNDER_WAY, bool(moved.max() < ROUNDING), found)

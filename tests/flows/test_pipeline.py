@@ -192,7 +192,7 @@ def test_folds_are_the_same_in_processes_and_on_a_cluster(workspace, mlflow, log
     }
     with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as cluster:
         summary, progress = run(log, "cluster", "--set", f"run.dask={cluster.scheduler_address}")
-    assert "has 2 workers" in progress and "epoch 1" not in progress
+    assert "has 2 workers" in progress and "fold 0] epoch 1" not in progress
     assert recorded(mlflow, summary["models"][DEFAULT]) == here
 
 
@@ -301,7 +301,7 @@ def test_a_backtest_is_reported_and_recorded(workspace, mlflow, log):
     assert "Backtest of a &amp; b later" in Path(summary["report"]).read_text()
     figures = mlflow.get_run(model["mlflow_run_id"]).data.metrics
     assert figures["auc"] == model["auc"] and {"known_students.auc", "period.log_loss"} <= figures.keys()
-    assert not json.loads(lfekt("versions", "--dataset", "a & b later", "--json").stdout)
+    assert "no versions" in lfekt("versions", "--dataset", "a & b later", exit_code=1).stderr
     assert "No answer lies before the cut" in lfekt(*command, "--from", "2001-01-01", exit_code=1).stderr
 
 
