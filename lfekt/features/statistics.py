@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lfekt.features.answers import Array, offsets
-from lfekt.features.tallies import FADING, MEMORIES, Entries, Tally
+from lfekt.features.tallies import FADING, MEMORIES, Entries, Tally, filled
 
 TRAIL = 3  # answers before a question that tell where in a problem or a lesson it stands
 # Each level, and the weight there of the one above.
@@ -176,8 +176,9 @@ class Statistics:
         So is a stray date, since nothing is learnt from answers before the end of the totals.
         """
         tally = (_Run(self.entries) if len(self.recent.entries.keys) else self.older).tally
-        stray = tally.ended > np.quantile(tally.ended[tally.keys == _LOG], 0.99, method="lower") + STRAY
-        totals = (tally.select(~stray) if stray.any() else tally).closing()
+        totals = tally.closing(
+            int(np.quantile(tally.ended[tally.keys == _LOG], 0.99, method="lower") + STRAY)
+        )
         return totals.select((totals.sums[:, _ANSWERS] > 1) | ~np.isin(totals.keys % _BITS, AFTER_A_TRAIL))
 
     def describe(self, asked: Questions, as_of: Array) -> Array:
@@ -189,10 +190,8 @@ class Statistics:
         """
         if len(as_of) > CHUNK:
             found = np.empty((len(as_of), len(LEVELS) * VIEWS), np.float32)
-            for first in range(0, len(as_of), CHUNK):
-                rows = slice(first, first + CHUNK)
-                found[rows] = self.describe(asked.piece(rows), as_of[rows])
-            return found
+            cuts = [*range(0, len(as_of), CHUNK), len(as_of)]
+            return filled(found, cuts, lambda rows: self.describe(asked.piece(rows), as_of[rows]))
         count, keys, moments = len(as_of), asked.keys(), as_of[asked.rows()]
         sums = self.totals.last(keys, moments)
         for run in self.older, self.recent:

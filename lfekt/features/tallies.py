@@ -1,5 +1,7 @@
 """Running sums by key, as they stood at any moment. Times are microseconds."""
 
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -11,6 +13,7 @@ from lfekt.features.answers import Array
 MEMORIES = np.array([3600e6, 7 * 86400e6])  # over which the fading sums fall to 1/e
 FADING = 2  # the first so many terms, which are never negative, also have a sum for each memory
 PIECE = 50_000  # rows that are added up at a time, in whole keys
+THREADS = 4  # NumPy lets go of the interpreter, and memory is soon the limit
 GONE = 30.0  # memories after which nothing is left of a term
 
 
@@ -46,11 +49,12 @@ class Tally:
         sums = np.empty((len(keys), width + FADING * len(MEMORIES)), np.float32)
         firsts = np.append(np.flatnonzero(_begins(keys)), len(keys))
         cuts = np.unique(firsts[firsts.searchsorted([*range(0, len(keys), PIECE), len(keys)])])
-        for rows in map(slice, cuts[:-1], cuts[1:]):
-            sums[rows] = _running(
-                _begins(keys[rows]), ended[rows], entries.terms[order[rows]].astype(np.float64)
-            )
-        return cls(keys, ended, sums)
+
+        def piece(rows: slice) -> Array:
+            terms = entries.terms.take(order[rows], 0).astype(np.float64)
+            return _running(_begins(keys[rows]), ended[rows], terms)
+
+        return cls(keys, ended, filled(sums, cuts.tolist(), piece))
 
     def arrays(self) -> dict[str, Array]:
         return {f"tally.{part.name}": getattr(self, part.name) for part in fields(self)}
@@ -60,9 +64,10 @@ class Tally:
         """Its `arrays`, which are removed from among others."""
         return cls(*(arrays.pop(f"tally.{part.name}") for part in fields(cls)))
 
-    def closing(self) -> "Tally":
-        """The last row of each key."""
-        return self.select(np.roll(_begins(self.keys), -1))
+    def closing(self, until: int) -> "Tally":
+        """The last row of each key, of those that had ended by then."""
+        late = self.ended > until
+        return self.select(np.flatnonzero(np.roll(_begins(self.keys) | late, -1) & ~late))
 
     def select(self, rows: Array) -> "Tally":
         return Tally(self.keys[rows], self.ended[rows], self.sums[rows])
@@ -94,10 +99,22 @@ class Tally:
     def _read(self, rows: Array, keys: Array, moments: Array) -> Array:
         if not len(self.keys):
             return np.zeros((len(keys), self.sums.shape[1]), np.float32)
-        sums: Array = self.sums[rows] * ((self.keys[rows] == keys) & (rows >= 0))[:, None]
+        sums: Array = self.sums.take(rows, 0)
+        sums[(self.keys[rows] != keys) | (rows < 0)] = 0
         age = (moments - self.ended[rows])[:, None]
         sums[:, -FADING * len(MEMORIES) :] *= np.exp(np.abs(age) / -MEMORIES).repeat(FADING, 1)
         return sums
+
+
+def filled(array: Array, cuts: Sequence[int], piece: Callable[[slice], Array]) -> Array:
+    """`array`, with the pieces between some cuts made side by side."""
+
+    def fill(first: int, end: int) -> None:
+        array[first:end] = piece(slice(first, end))
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        list((pool.map if len(cuts) > 2 else map)(fill, cuts[:-1], cuts[1:]))
+    return array
 
 
 def _begins(keys: Array) -> Array:
