@@ -34,9 +34,5 @@ class Sign(NamedTuple):
         )
 
 
-def same(*names: str) -> pl.Expr:
-    return pl.all_horizontal(pl.col(name).eq_missing(pl.col(name).shift()) for name in names)
-
-
 def seconds(span: pl.Expr) -> pl.Expr:
     return span.dt.total_milliseconds() / 1000

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 import polars as pl
 
 from lfekt.data.formats import CLOCKS
+from lfekt.data.merging import same
 from lfekt.data.reading import clock_of
 from lfekt.evaluation.metrics import auc
-from lfekt.expectations.signs import CORRECT, EXAMPLES, NEGLIGIBLE, Sign, same, seconds
+from lfekt.expectations.signs import CORRECT, EXAMPLES, NEGLIGIBLE, Sign, seconds
 from lfekt.settings import DataSettings
 
 TAGS = 5  # of those that only some answers to an exercise have, how many of the commonest are looked at

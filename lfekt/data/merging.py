@@ -17,7 +17,8 @@ _HAS_SECONDS = (pl.col("time").dt.epoch("us") % 60_000_000 != 0) & (pl.col("time
 _HAS_ID = (pl.col("named") & pl.col("rank").is_not_null()) | pl.col("id").is_not_null()
 
 
-def _same(*names: str) -> pl.Expr:
+def same(*names: str) -> pl.Expr:
+    """As in the row above."""
     return pl.all_horizontal(pl.col(name).eq_missing(pl.col(name).shift()) for name in names)
 
 
@@ -86,7 +87,7 @@ class Merger:
             _without_overlaps(rows).sort("student", "position") if rows.select(_LOOSE.any()).item() else rows
         )
         run = pl.when(_UNKEYED & ~pl.col("unique_time")).then(
-            (~_same("student", "source", "exercise", *_OUTCOME)).cum_sum()
+            (~same("student", "source", "exercise", *_OUTCOME)).cum_sum()
         )
         place = [pl.when(~pl.col("precise")).then("rank"), pl.when(pl.col("time").is_null()).then("id")]
         slots = rows.select(
@@ -128,14 +129,14 @@ class Merger:
         Its sign is that an exercise comes again at once under another concept. Where those rows often end
         differently they are steps of one problem, and merging the ones that agree would tell of the rest.
         """
-        close = (pl.col("time").diff().abs() <= SAME_MOMENT) | _same("time")
-        repeat = _same("student", "exercise") & close.fill_null(False) & ~pl.col("exact")
+        close = (pl.col("time").diff().abs() <= SAME_MOMENT) | same("time")
+        repeat = same("student", "exercise") & close.fill_null(False) & ~pl.col("exact")
         again = (
-            repeat & ~repeat.shift(fill_value=False) & ~_same("concepts")
+            repeat & ~repeat.shift(fill_value=False) & ~same("concepts")
         )  # later rows may begin a second try
         if not rows.select(again.any()).item():
             return rows
-        rows = rows.with_columns(again=again, alike=repeat & _same(*_OUTCOME))
+        rows = rows.with_columns(again=again, alike=repeat & same(*_OUTCOME))
         enough = (pl.len() >= 3) | _HAS_SECONDS.any()  # a slower clock, or none, leaves room for chance
         students = (
             rows.filter("again").group_by("student").agg(agree=enough & (pl.col("alike").mean() >= 0.9))
@@ -170,7 +171,8 @@ def _with_lost_seconds(rows: pl.DataFrame) -> pl.DataFrame:
     marked = rows.select(
         "position", "part", "time", "end", *keys[:-1], cut=cut, minute=pl.col("time").dt.truncate("1m")
     )
-    short = marked.filter("cut")
+    if (short := marked.filter("cut")).is_empty():
+        return rows
     whole = marked.filter(~pl.col("cut")).join(short, keys, "semi").unique([*keys, "time"])
     if whole.is_empty():
         return rows

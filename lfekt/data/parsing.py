@@ -128,9 +128,14 @@ class _Parser:
         if self.format.answers and "kind" in self.roles:
             kind = self.text("kind")
             self.refuse(~kind.str.contains(self.format.answers).fill_null(False), NO_ANSWER, kind)
-        self.pass_over_headers()
+        if self.format.questions:  # a sheet of marks may end with its averages
+            student = self.text("student")
+            self.refuse(student.str.contains(SUMMARIES), NO_ANSWER, student)
         if "correct" in self.roles:
-            self.read_outcomes(self.text("correct"))
+            outcome = self.text("correct")
+            if self.separator and not self.format.questions:
+                self.pass_over_headers(outcome)
+            self.read_outcomes(outcome)
         elif "response" in self.roles:
             self.columns["response"] = self.text("response").cast(pl.Categorical)
         for role in ("student", "exercise"):
@@ -155,22 +160,17 @@ class _Parser:
                 self.text("concepts"), self.format, self.reading
             ).fill_null("")
 
-    def pass_over_headers(self) -> None:
-        """Files that were joined end to end repeat theirs, and a sheet of marks may end with its averages."""
-        if self.format.questions:
-            student = self.text("student")
-            self.refuse(student.str.contains(SUMMARIES), NO_ANSWER, student)
-        elif self.separator and "correct" in self.roles:
-            names = [name.strip() for name in self.layout.header if re.search(r"[^\W\d]", name)]
-            if not (outcome := self.text("correct")).is_in(names).any():
-                return
-            exercise = self.text("exercise")
-            again = outcome.is_in(names) & exercise.is_in(names)
-            for line in self.columns["line"].filter(
-                again & ((outcome != outcome.name) | (exercise != exercise.name))
-            ):
-                raise LfektError(f"line {line} is a header in another order: save that part as its own file")
-            self.refuse(again, NO_ANSWER, outcome)
+    def pass_over_headers(self, outcome: pl.Series) -> None:
+        """Files that were joined end to end repeat theirs."""
+        names = [name.strip() for name in self.layout.header if re.search(r"[^\W\d]", name)]
+        if not (again := outcome.is_in(names)).any():
+            return
+        exercise = self.text("exercise")
+        again &= exercise.is_in(names)
+        moved = again & ((outcome != outcome.name) | (exercise != exercise.name))
+        for line in self.columns["line"].filter(moved):
+            raise LfektError(f"line {line} is a header in another order: save that part as its own file")
+        self.refuse(again, NO_ANSWER, outcome)
 
     def read_outcomes(self, text: pl.Series) -> None:
         """A row with an empty outcome stays, with none: it may be a question for the model."""
@@ -246,14 +246,14 @@ class _Parser:
         if "clock" in self.roles:  # a spreadsheet gives a day a time, and a time a day
             clock = self.text("clock").str.replace(r"^\d{4}-\d\d-\d\d[ T]", "")
             text = (text.str.strip_suffix(" 00:00:00") + " " + clock).fill_null(text)
-        if "day" in self.roles and times.are_times_of_day(text):
+        if times.are_times_of_day(text):
+            if "day" not in self.roles:
+                unread = " ".join(f"--set data.columns.{role}=" for role in CLOCKS if role in self.roles)
+                raise LfektError(
+                    f"{text.name!r} holds times of day, which would mix up the days: name the dates with "
+                    f"--set data.columns.day=COLUMN; or keep the file's order with {unread}"
+                )
             text = (self.text("day").str.strip_suffix(" 00:00:00") + " " + text).alias(text.name)
-        elif times.are_times_of_day(text):
-            unread = " ".join(f"--set data.columns.{role}=" for role in CLOCKS if role in self.roles)
-            raise LfektError(
-                f"{text.name!r} holds times of day, which would mix up the days: name the dates with "
-                f"--set data.columns.day=COLUMN; or keep the file's order with {unread}"
-            )
         reading = replace(self.reading, time_format=self.reading.time_format or self.format.time_format)
         if times.are_numbers(text):
             text = self.numbers(text, whole=False)

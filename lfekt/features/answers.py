@@ -19,6 +19,14 @@ class Sizes(NamedTuple):
     concepts: int
 
 
+def whole_pieces(starts: Array, size: int) -> list[int]:
+    """Cuts about `size` rows apart that split no run. `starts` ends with the number of rows."""
+    cuts: list[int] = np.unique(
+        starts[starts.searchsorted([*range(0, starts[-1], size), starts[-1]])]
+    ).tolist()
+    return cuts
+
+
 def offsets(lengths: Array) -> Array:
     return np.concatenate(([0], lengths.cumsum()))
 

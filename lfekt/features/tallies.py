@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from lfekt.features.answers import Array
+from lfekt.features.answers import Array, whole_pieces
 
 MEMORIES = np.array([3600e6, 7 * 86400e6])  # over which the fading sums fall to 1/e
 FADING = 2  # the first so many terms, which are never negative, also have a sum for each memory
@@ -48,13 +48,12 @@ class Tally:
         keys, ended, width = entries.keys[order], entries.ended[order], entries.terms.shape[1]
         sums = np.empty((len(keys), width + FADING * len(MEMORIES)), np.float32)
         firsts = np.append(np.flatnonzero(_begins(keys)), len(keys))
-        cuts = np.unique(firsts[firsts.searchsorted([*range(0, len(keys), PIECE), len(keys)])])
 
         def piece(rows: slice) -> Array:
             terms = entries.terms.take(order[rows], 0).astype(np.float64)
             return _running(_begins(keys[rows]), ended[rows], terms)
 
-        return cls(keys, ended, filled(sums, cuts.tolist(), piece))
+        return cls(keys, ended, filled(sums, whole_pieces(firsts, PIECE), piece))
 
     def arrays(self) -> dict[str, Array]:
         return {f"tally.{part.name}": getattr(self, part.name) for part in fields(self)}

@@ -12,7 +12,7 @@ from lfekt.data.combining import Log
 from lfekt.errors import LfektError
 from lfekt.evaluation import folds
 from lfekt.features import encoding
-from lfekt.features.answers import Answers, offsets
+from lfekt.features.answers import Answers, offsets, whole_pieces
 from lfekt.features.encoder import UNTAGGED
 from lfekt.features.statistics import Statistics, together
 from lfekt.tracing.history import Answer
@@ -79,8 +79,7 @@ def until(table: pl.DataFrame, at: int | None) -> pl.DataFrame:
 def _pieces(predictor: Predictor, table: pl.DataFrame) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
     """Whole students' rows, without the inputs that the model never had, and their features."""
     starts = offsets(table["student"].rle().struct["len"].to_numpy().astype(np.int64))
-    cuts = np.unique(starts[starts.searchsorted([*range(0, len(table), PIECE), len(table)])])
-    for first, end in pairwise(cuts.tolist()):
+    for first, end in pairwise(whole_pieces(starts, PIECE)):
         rows = folds.with_known_inputs(predictor.bundle, table[first:end])
         yield rows, encoding.encode(rows, predictor.encoder, predictor.statistics)
 
