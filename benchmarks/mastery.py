@@ -76,7 +76,7 @@ def agreement(found: pl.DataFrame, column: str) -> dict[str, float]:
 
 def alone(tracer, state, concepts):
     """The model's chance on a typical exercise, before mastery's term for the last run."""
-    return tracer.predictor.typical(state, concepts, tracer.predictor.next_start(state, None))
+    return tracer.predictor.typical(state, concepts, tracer.predictor.when_next(state, None))
 
 
 def at_first_tries(tracer, table) -> pl.DataFrame:

@@ -12,7 +12,7 @@ import torch
 from lfekt.evaluation import metrics
 from lfekt.evaluation.backtest import Plan
 from lfekt.evaluation.folds import LATEST
-from lfekt.features import encoding, statistics
+from lfekt.features import encoding, levels
 from lfekt.features.periods import Timeline
 from lfekt.features.subsequences import previous_rows
 from lfekt.kernels.backends import load_kernels
@@ -52,11 +52,13 @@ def features(table: pl.DataFrame) -> np.ndarray:
     """Each answer's, as they stood at its start."""
     answers = encoding.to_answers(encoding.fit(table)[0])
     columns, student, counts = answers.columns, answers.students(), answers.link_counts
-    levels = columns["statistics"].reshape(len(answers), -1, statistics.VIEWS)
-    effects = levels[..., statistics.EFFECT].cumsum(1)
+    described = columns["statistics"]
+    effects = described[:, levels.VIEW_OF == levels.EFFECT]
+    for level, (above, *_) in list(enumerate(levels.LEVELS))[1:]:
+        effects[:, level] += effects[:, above]
     rows = {name: columns[name].astype(float) for name in ("correct", "seconds", "hints")}
     rows |= {"clock": columns["clock"] / 1e6, "row": np.arange(len(answers)) + 1.0}
-    rows |= {"logit": effects[:, statistics.EXERCISE], "pace": levels[..., statistics.PACE].sum(1)}
+    rows |= {"logit": effects[:, levels.EXERCISE], "pace": levels.total(described, levels.PACE)}
     overall = _own(previous_rows(student, student * 0), rows)
     on_exercise = _own(previous_rows(student, columns["exercise_key"]), rows)
     by_link = {name: values.repeat(counts) for name, values in rows.items()}
@@ -65,7 +67,7 @@ def features(table: pl.DataFrame) -> np.ndarray:
     slowest = len(RATES) - 2
     total = rows["logit"] + (overall[:, slowest] + on_concepts[:, slowest]) * 0.6
     own = overall, on_concepts, on_exercise, columns["interval"], counts
-    return np.column_stack((total, effects, columns["statistics"], *own)).astype(np.float32)
+    return np.column_stack((total, effects, described, *own)).astype(np.float32)
 
 
 def backtest(table: pl.DataFrame, plan: Plan) -> np.ndarray:

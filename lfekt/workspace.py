@@ -44,13 +44,13 @@ def name_after(log: str | Path) -> str:
 
 @functools.cache
 def code_version() -> str:
-    """A digest of the package's source and suites: no result outlives the code that made it."""
+    """A digest of the package's source, suites and weights: no result outlives the code that made it."""
     package = Path(__file__).parent
     sources = [
         Path(folder, name)
         for folder, _, names in os.walk(package, followlinks=True)
         for name in names
-        if name.endswith((".py", ".json"))
+        if name.endswith((".py", ".json", ".safetensors"))
     ]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources))).hexdigest()
 

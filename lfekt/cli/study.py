@@ -1,5 +1,7 @@
-"""Commands for research: `study` and `audit`."""
+"""Commands for research: `study`, `audit` and `pretrain`."""
 
+import functools
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -121,3 +123,20 @@ def _findings(checks: "dict[str, list[Check]]", leak_model: str, runs: "list[Lea
         lines += ["", *columns((f"fits of {leak_model}", "test AUC", "added"), rows)]
         lines += ["Leaky figures are not results: they show what a faulty protocol would report."]
     return lines
+
+
+@click.command()
+@click.option(
+    "--out", required=True, type=click.Path(path_type=Path, dir_okay=False), help="The file to write."
+)
+@click.option(
+    "--rounds", default=120, show_default=True, type=click.IntRange(1), help="Each is on new worlds."
+)
+@click.option("--answers", default=500_000, show_default=True, type=click.IntRange(1), help="In a round.")
+@click.option("--seed", default=0, show_default=True, type=click.IntRange(0))
+def pretrain(out: Path, rounds: int, answers: int, seed: int) -> None:
+    """Train the starter's weights on simulated learners."""
+    from lfekt.simulation import pretraining
+
+    pretraining.pretrain(out, rounds, answers, seed, functools.partial(click.echo, err=True))
+    click.echo(f"Wrote {out}")

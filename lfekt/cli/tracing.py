@@ -22,7 +22,7 @@ at_option = click.option(
 )
 
 
-def _on_log(*suffixes: str) -> Callable[[Command], Command]:
+def _on_log(ending: str, *suffixes: str) -> Callable[[Command], Command]:
     """Add LOG..., --model and --out. The command gets the loaded `tracer` and the `log` as read."""
 
     def decorate(command: Command) -> Command:
@@ -31,34 +31,46 @@ def _on_log(*suffixes: str) -> Callable[[Command], Command]:
             "--model",
             "--bundle",
             "source",
-            required=True,
             metavar="MODEL",
-            help="A bundle's folder, or models:/DATASET@champion.",
+            help="A bundle's folder, models:/DATASET@champion, or starter.  "
+            "[default: the dataset's champion, or else the starter]",
+        )
+        @click.option("--dataset", metavar="NAME", help="The dataset's name.  [default: the first log's]")
+        @click.option(
+            "--out",
+            type=Path,
+            metavar="FILE",
+            help=f"A {' or '.join(suffixes)} file.  [default: DATASET-{ending}]",
         )
         @click.option(
-            "--out", required=True, type=Path, metavar="FILE", help=f"A {' or '.join(suffixes)} file."
-        )
-        @click.option(
-            "--live", is_flag=True, help="Learn the exercises from the log too: from others' earlier answers."
+            "--live", is_flag=True, help="Learn the exercises from the log too, as the starter always does."
         )
         @settings_options
         @functools.wraps(command)
         def loaded(
-            logs: tuple[str, ...], source: str, out: Path, live: bool, given: dict[str, Any], **rest: Any
+            logs: tuple[str, ...],
+            source: str | None,
+            dataset: str | None,
+            out: Path | None,
+            live: bool,
+            given: dict[str, Any],
+            **rest: Any,
         ) -> None:
             from lfekt.data.sources import log_files
-            from lfekt.settings import resolve
-            from lfekt.tracing.tracer import Tracer
+            from lfekt.workspace import check_name, name_after
 
+            dataset = check_name(dataset or name_after(logs[0]))
+            out = out or Path(f"{dataset}-{ending}")
             if out.suffix.lower() not in suffixes or out.is_dir():
                 raise LfektError(f"--out must name a {' or '.join(suffixes)} file, not {out}")
             if out.exists() and any(out.samefile(path) for path in log_files(logs) if isinstance(path, Path)):
                 raise LfektError(f"{out} is one of the logs; write the result somewhere else")
-            tracer = Tracer.load(source, resolve(given).data)
+            tracer = _tracer(source, dataset, given)
             log = tracer.read(logs)
             if live and not tracer.learns:
                 raise LfektError("--live needs a lfekt-plus or elo that was trained on a log with a clock.")
-            tracer = tracer.using(tracer.statistics(log)) if live else tracer
+            if live and not tracer.predictor.blank:
+                tracer = tracer.using(tracer.statistics(log))
             for line in [*log.report.lines(), *_notes(tracer, log, rest.get("at"), live)]:
                 click.echo(line, err=True)
             command(tracer=tracer, log=log, out=out, **rest)
@@ -68,9 +80,28 @@ def _on_log(*suffixes: str) -> Callable[[Command], Command]:
     return decorate
 
 
+def _tracer(source: str | None, dataset: str, given: dict[str, Any]) -> "Tracer":
+    """The starter has no reading of its own, so it takes the dataset's settings."""
+    from lfekt.settings import read_file, resolve
+    from lfekt.tracing.loading import champion_of
+    from lfekt.tracing.tracer import Tracer
+    from lfekt.training.bundle import STARTER
+    from lfekt.workspace import Workspace
+
+    if source is None:
+        source = champion_of(dataset)
+        chosen = source or f"the starter, which needs no training. The dataset {dataset} has no champion."
+        click.echo(f"Model: {chosen}", err=True)
+    if source not in (None, STARTER):
+        return Tracer.load(source, resolve(given).data)
+    own = Workspace.locate().dataset(dataset).settings_file
+    return Tracer.load(STARTER, resolve(read_file(own) if own.exists() else {}, given).data)
+
+
 def _notes(tracer: "Tracer", log: "Log", at: str | None, live: bool) -> Iterator[str]:
     encoder = tracer.bundle.encoder
-    if (new := 1 - log.table["exercise"].is_in(encoder.exercises).sum() / len(log.table)) >= 0.05:
+    new = 1 - log.table["exercise"].is_in(encoder.exercises).sum() / max(len(log.table), 1)
+    if new >= 0.05 and encoder.exercises:
         cure = " With --live it learns them from the log." if tracer.learns and not live else ""
         yield f"Note: {new:.0%} of these answers are to exercises that the model was not trained on.{cure}"
     if at and not (tracer.timed and log.report.found["start"]):
@@ -86,14 +117,14 @@ def _write(table: "pl.DataFrame", out: Path, what: str) -> None:
 
 
 @click.command()
-@_on_log(*TABLES)
+@_on_log("predictions.csv", *TABLES)
 def predict(tracer: "Tracer", log: "Log", out: Path) -> None:
     """Predict each answer of a log from those before it."""
     _write(tracer.predict_table(log), out, "predictions")
 
 
 @click.command()
-@_on_log(*TABLES)
+@_on_log("mastery.csv", *TABLES)
 @at_option
 @click.option("--all-concepts", is_flag=True, help="Include the concepts that a student has not met.")
 def mastery(tracer: "Tracer", log: "Log", out: Path, at: str | None, all_concepts: bool) -> None:
@@ -102,7 +133,17 @@ def mastery(tracer: "Tracer", log: "Log", out: Path, at: str | None, all_concept
 
 
 @click.command()
-@_on_log(".html", ".htm")
+@_on_log("exercises.csv", *TABLES)
+def exercises(tracer: "Tracer", log: "Log", out: Path) -> None:
+    """Write each exercise's difficulty and discrimination."""
+    from lfekt.data.writing import write_table
+
+    write_table(table := tracer.exercise_table(log), out)
+    click.echo(f"Wrote {out}: {len(table):,} exercises, of which {(table['flag'] != '').sum():,} are flagged")
+
+
+@click.command()
+@_on_log("report.html", ".html", ".htm")
 @at_option
 @click.option("--title", default="Class report", show_default=True)
 def report(tracer: "Tracer", log: "Log", out: Path, at: str | None, title: str) -> None:

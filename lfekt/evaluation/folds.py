@@ -111,11 +111,9 @@ def complete(
     from lfekt.training.fitting import fit_bundle
 
     features, encoder = encoding.fit(table, warm.encoder if warm else None)
-    answers, settings = (
-        encoding.to_answers(features),
-        with_epochs(settings, judged.notes["result"]["best_epoch"]),
-    )
+    answers, epochs = encoding.to_answers(features), judged.notes["result"]["best_epoch"]
     del features
+    settings, warm = with_epochs(settings, epochs), warm if epochs else None
     bundle = fit_bundle(judged.name, encoder, answers, None, settings, warm=warm, **options)
     bundle.notes, bundle.concept_names = judged.notes | bundle.notes, judged.concept_names
     bundle.notes["result"]["valid_auc"] = judged.notes["result"]["valid_auc"]

@@ -1,4 +1,4 @@
 """The interaction table to arrays: splits, vocabularies, buckets and exercise statistics.
 
-May import: data, polars, torch.
+May import: data, kernels.numba.tallies, polars, torch.
 """

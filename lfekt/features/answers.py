@@ -1,6 +1,6 @@
 """Featurised answers as flat arrays, one history after another. A *link* is one concept of one answer."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -57,6 +57,16 @@ class Answers:
     @cached_property
     def link_starts(self) -> Array:
         return offsets(self.link_counts)
+
+    @classmethod
+    def joined(cls, parts: "Sequence[Answers]") -> "Answers":
+        """The histories of several that have the same columns."""
+
+        def whole(each: list[Mapping[str, Array]]) -> dict[str, Array]:
+            return {name: np.concatenate([arrays[name] for arrays in each]) for name in each[0]}
+
+        sizes = whole([{"lengths": part.lengths, "link_counts": part.link_counts} for part in parts])
+        return cls(**sizes, columns=whole([p.columns for p in parts]), links=whole([p.links for p in parts]))
 
     def students(self) -> Array:
         """The history of each answer."""

@@ -10,7 +10,7 @@ def _column(table: pl.DataFrame, name: str) -> pl.Expr:
 
 
 def _own(table: pl.DataFrame, times: pl.Expr) -> pl.Series:
-    return table.select(pl.repeat(0, pl.len()) + times.over("student")).to_series()
+    return table.select(pl.repeat(0, pl.len()) + times.over(pl.col("student").rle_id())).to_series()
 
 
 def stamps(table: pl.DataFrame) -> pl.Series:
@@ -36,9 +36,9 @@ def ended(table: pl.DataFrame) -> pl.Series:
     return _own(table, pl.coalesce(_column(table, "end"), start + taken, assumed))
 
 
-def settled(table: pl.DataFrame) -> pl.Series:
+def settled(table: pl.DataFrame, ends: pl.Series) -> pl.Series:
     """When each answer, and all of its student's before it, had ended. Only then may others learn from it."""
-    return _own(table.with_columns(ended=ended(table)), pl.col("ended").cum_max())
+    return _own(table.with_columns(ended=ends), pl.col("ended").cum_max())
 
 
 def end_of(start: int | None, answer_time: float | None) -> int | None:
@@ -48,6 +48,8 @@ def end_of(start: int | None, answer_time: float | None) -> int | None:
 
 def runs(table: pl.DataFrame) -> bool:
     """Whether the clock puts most answers after some other. Not if it stands still, or most lack it."""
-    if not table["start"].count():
-        return False
-    return bool(2 * (as_of(table) > ended(table).min()).sum() > len(table))
+    return bool(table["start"].count()) and runs_by(as_of(table), ended(table))
+
+
+def runs_by(starts: pl.Series, ends: pl.Series) -> bool:
+    return bool(2 * (starts > ends.min()).sum() > len(starts))

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 from safetensors.numpy import load_file, save_file
 
 from lfekt.features.answers import Array, Sizes
 from lfekt.features.difficulty import Difficulty, Items
+from lfekt.features.statistics import NO_TOTALS
 from lfekt.features.tallies import Tally
 
 UNTAGGED = ""  # the reserved concept of answers with no tag
@@ -52,3 +54,6 @@ class Encoder:
         arrays = load_file(folder / "encoder.safetensors")
         totals = Tally.taken_from(arrays) if "tally.keys" in arrays else None
         return cls(**names, difficulty=Difficulty(**arrays), totals=totals)
+
+
+NO_IDS = Encoder([], [], [], Difficulty(np.zeros((2, 1)), np.zeros((2, 1))), NO_TOTALS)

@@ -20,12 +20,13 @@
 import numpy as np
 import polars as pl
 
-from lfekt.features import buckets, live
+from lfekt.features import buckets
 from lfekt.features.answers import Answers, Array, offsets
 from lfekt.features.difficulty import Difficulty, Items, cross_fit
-from lfekt.features.encoder import UNTAGGED, Encoder
+from lfekt.features.encoder import Encoder
+from lfekt.features.live import Timed
+from lfekt.features.rows import Rows
 from lfekt.features.statistics import Statistics
-from lfekt.features.subsequences import count_earlier
 
 IDS = ("student", "order", "exercise")
 OUTCOME = ("correct", "answer_time", "hints", "seconds")  # not known until the answer is given
@@ -33,21 +34,6 @@ LINKS = ("concept_keys", "concept_repeats")
 # With no answer times, a log's clock may mark the ends of answers, so that a short interval would give away
 # this answer's duration. Intervals under so many seconds are then all alike.
 SITTING = 600
-
-
-def _links(interactions: pl.DataFrame) -> tuple[pl.Series, Array]:
-    """The concepts of one answer after another's, and how many each has."""
-    concepts = interactions["concepts"]
-    flat = concepts.explode(empty_as_null=True, keep_nulls=True).fill_null(UNTAGGED)
-    return flat, concepts.list.len().fill_null(0).clip(1).to_numpy().astype(np.int64)
-
-
-def _grown(known: list[str], ids: pl.Series) -> list[str]:
-    return known + sorted(set(ids.unique()) - set(known))
-
-
-def _keys(known: list[str], ids: pl.Series) -> Array:
-    return ids.cast(pl.Enum(_grown(known, ids))).to_physical().to_numpy().astype(np.int32) + 1
 
 
 def _lists(values: Array, counts: Array) -> pl.Series:
@@ -74,20 +60,17 @@ def _intervals(interactions: pl.DataFrame, student: pl.Series) -> pl.Series:
     return times.select(pl.when(own == own.gather(last)).then(interval)).to_series()
 
 
-def _history(interactions: pl.DataFrame, concept_keys: Array, link_counts: Array) -> pl.DataFrame:
+def _history(rows: Rows) -> pl.DataFrame:
     """The features that follow from a student's own answers."""
-    student, correct = interactions["student"].rle_id(), interactions["correct"].to_numpy()
-    wrong, right = count_earlier(
-        student.to_numpy().repeat(link_counts), concept_keys, correct.repeat(link_counts)
-    )
+    interactions, link_counts, (wrong, right) = rows.table, rows.link_counts, rows.on_concepts
     repeats = wrong + right
     total, total_right = (np.add.reduceat(x, offsets(link_counts)[:-1]) for x in (repeats, right))
     return interactions.select(*IDS, "correct").with_columns(
-        concept_keys=_lists(concept_keys, link_counts),
+        concept_keys=_lists(rows.concepts.keys, link_counts),
         concept_repeats=_lists(repeats, link_counts),
         repeats=_bucket(buckets.COUNT, pl.Series(total / link_counts)),
         accuracy=_bucket(buckets.ACCURACY, pl.Series(total_right) / pl.Series(total)),
-        interval=_bucket(buckets.INTERVAL, _intervals(interactions, student)),
+        interval=_bucket(buckets.INTERVAL, _intervals(interactions, pl.Series(rows.student))),
         answer_time=_bucket(buckets.ANSWER_TIME, interactions["answer_time"]),
         hints=_bucket(buckets.HINTS, interactions["hints"]),
     )
@@ -106,43 +89,47 @@ def _usual_concepts(items: Items, exercises: int, known: list[list[int]]) -> lis
     return usual
 
 
-def timed(interactions: pl.DataFrame) -> live.Timed:
-    return live.Timed(interactions, *_links(interactions))
-
-
-def statistics_after(interactions: pl.DataFrame, encoder: Encoder) -> Statistics | None:
+def statistics_after(
+    interactions: pl.DataFrame, encoder: Encoder, *, timeless: bool = False
+) -> Statistics | None:
     """The encoder's totals, and a table's later answers. None if it has no totals."""
     if encoder.totals is None:
         return None
-    return Statistics.of(encoder.totals, timed(interactions).entries())
+    answered = Timed(Rows.of(interactions)).answered(timeless=timeless)
+    return Statistics.of(encoder.totals).with_log(answered.entries())
 
 
 def encode(
-    interactions: pl.DataFrame, encoder: Encoder, statistics: Statistics | None = None
+    interactions: pl.DataFrame,
+    encoder: Encoder,
+    statistics: Statistics | None = None,
+    *,
+    hindsight: bool = False,
 ) -> pl.DataFrame:
     """Features for answers that the encoder was not fitted on. Without `statistics`, its totals serve."""
-    concepts, link_counts = _links(interactions)
-    keys = _keys(encoder.exercises, interactions["exercise"]), _keys(encoder.concepts, concepts)
-    fitted = encoder.difficulty.columns(encoder.items(*keys, link_counts))
-    features = _history(interactions, keys[1], link_counts).with_columns(exercise_key=keys[0], **fitted)
+    rows = Rows.of(interactions, encoder)
+    fitted = encoder.difficulty.columns(
+        encoder.items(rows.exercises.keys, rows.concepts.keys, rows.link_counts)
+    )
+    features = _history(rows).with_columns(exercise_key=rows.exercises.keys, **fitted)
     if encoder.totals is None:
         return features
-    columns = live.Timed(interactions, concepts, link_counts).columns(
-        statistics or Statistics(encoder.totals)
-    )
-    return features.with_columns(**columns)
+    statistics = statistics or Statistics.of(encoder.totals)
+    return features.with_columns(**Timed(rows).columns(statistics, hindsight=hindsight))
 
 
 def fit(training: pl.DataFrame, earlier: Encoder | None = None) -> tuple[pl.DataFrame, Encoder]:
     """Features for the training students, and the encoder for all others. Keys of `earlier` stay."""
-    flat, link_counts = _links(training)
-    exercises = _grown(earlier.exercises if earlier else [], training["exercise"])
-    concepts = _grown(earlier.concepts if earlier else [], flat)
-    items = Items(_keys(exercises, training["exercise"]), _keys(concepts, flat), link_counts)
-    columns, totals = live.Timed(training, flat, link_counts).fit()
-    del flat
-    features = _history(training, items.concepts, link_counts)
-    student, correct = training["student"].rle_id().to_numpy(), training["correct"].to_numpy()
+    rows = Rows.of(training, earlier)
+    items = Items(rows.exercises.keys, rows.concepts.keys, rows.link_counts)
+    exercises, concepts, student, correct = (
+        rows.exercises.names,
+        rows.concepts.names,
+        rows.student,
+        rows.correct,
+    )
+    columns, totals = Timed(rows).fit()
+    features = _history(rows)
     difficulty = Difficulty.fit(items, correct, len(exercises) + 1, len(concepts) + 1)
 
     def describe(held: Array) -> Array:
@@ -155,12 +142,16 @@ def fit(training: pl.DataFrame, earlier: Encoder | None = None) -> tuple[pl.Data
     return features.with_columns(exercise_key=items.exercise, **fitted, **columns), encoder
 
 
+def _array(column: pl.Series) -> Array:
+    return column.struct.unnest().to_numpy(order="c") if column.dtype == pl.Struct else column.to_numpy()
+
+
 def to_answers(features: pl.DataFrame) -> Answers:
     """Features, with each student's rows together and in order, as arrays."""
     names = [name for name in features.columns if name not in (*IDS, *LINKS, "part")]
     return Answers(
         features["student"].rle().struct["len"].to_numpy().astype(np.int64),
         features["concept_keys"].list.len().to_numpy().astype(np.int64),
-        {name: features[name].to_numpy() for name in names},
+        {name: _array(features[name]) for name in names},
         {name: features[name].explode().to_numpy() for name in LINKS},
     )

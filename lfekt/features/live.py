@@ -13,66 +13,82 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from lfekt.features import clock
+from lfekt.features import clock, levels
 from lfekt.features.answers import Array
-from lfekt.features.statistics import TRAIL, Questions, Statistics, abilities, codes, together
+from lfekt.features.questions import SETS, Answered, Questions, together
+from lfekt.features.rows import Rows
+from lfekt.features.statistics import Statistics, as_they_came
 from lfekt.features.subsequences import count_earlier, previous_rows
-from lfekt.features.tallies import Entries, Tally
+from lfekt.features.tallies import TIMELESS, Tally
 
 
-def _coded(ids: pl.Series) -> tuple[Array, Array]:
-    """A small number for each id, and its code."""
-    names = ids.unique()
-    numbers = ids.cast(pl.Enum(names)).to_physical().to_numpy()
-    return numbers, codes(names)[numbers]
+def _outcomes(correct: Array, previous: Array) -> Array:
+    """As `Questions` has them, along a subsequence."""
+    last = (correct[previous] + 1) * (previous >= 0)
+    outcomes: Array = (last + 3 * last[previous] * (previous >= 0)).astype(np.uint8)
+    return outcomes
 
 
 @dataclass(frozen=True, eq=False)
 class Timed:
-    """An interaction table, with the concepts of one answer after another's."""
-
-    table: pl.DataFrame
-    concepts: pl.Series
-    link_counts: Array
+    rows: Rows
 
     @cached_property
-    def _ids(self) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-        return _coded(self.table["exercise"]), _coded(self.concepts)
+    def _as_of(self) -> pl.Series:
+        return clock.as_of(self.rows.table)
 
     @cached_property
-    def questions(self) -> Questions:
-        (_, exercises), (_, concepts) = self._ids
-        position = self.table.select(pl.int_range(pl.len()).over("student")).to_series().to_numpy()
-        sets = together(concepts, self.link_counts)
-        parts = [(self.table["correct"].to_numpy().astype(np.uint64), 1), (exercises, 1)]
-        parts += [(sets, back + 1) for back in range(TRAIL)]
-        trail = np.column_stack([np.roll(values, back) * (position >= back) for values, back in parts])
-        return Questions(exercises, concepts, self.link_counts, trail)
+    def _ended(self) -> pl.Series:
+        return clock.ended(self.rows.table)
 
-    def entries(self) -> Entries:
-        table, counts, ((exercises, _), (concepts, _)) = self.table, self.link_counts, self._ids
-        student, correct = table["student"].rle_id().to_numpy(), table["correct"].to_numpy()
-        ended = clock.ended(table)
-        on_concepts = count_earlier(student.repeat(counts), concepts, correct.repeat(counts))
-        ability = abilities(count_earlier(student, student * 0, correct), on_concepts, counts)
-        seconds = table["answer_time"].fill_null((ended - table["start"].dt.epoch("us")) / 1e6).to_numpy()
-        counted = (previous_rows(student, exercises) < 0) & ended.is_not_null().to_numpy()
-        return self.questions.entries(
-            counted, clock.settled(table).fill_null(0).to_numpy(), correct, ability, seconds
+    def _questions(self) -> Questions:
+        rows, as_of = self.rows, self._as_of.to_numpy()
+        exercises, concepts, student = rows.exercises.codes(), rows.concepts.codes(), rows.student
+        follows, tried = (
+            np.append(False, student[1:] == student[:-1]),
+            previous_rows(student, rows.exercises.keys),
         )
+        trail = np.zeros((2 + SETS, len(student)), np.uint64)
+        trail[0] = _outcomes(rows.correct, np.arange(len(student)) * follows - 1)
+        for place, last in enumerate((exercises, together(concepts, rows.link_counts), *trail[2:-1]), 1):
+            np.multiply(last[:-1], follows[1:], trail[place, 1:])
+        then = as_of[tried] * (tried >= 0)
+        own = _outcomes(rows.correct, tried), (as_of - then) * (then > 0)
+        record = count_earlier(student, student * 0, rows.correct)
+        return Questions(exercises, concepts, rows.link_counts, trail, *own, record, rows.on_concepts)
 
-    def columns(self, statistics: Statistics) -> dict[str, pl.Series]:
-        as_of = clock.as_of(self.table)
+    def answered(self, *, timeless: bool = False) -> Answered:
+        """An answer with no time is counted only if all are taken as `timeless`."""
+        table = self.rows.table
+        seconds = table["answer_time"].fill_null((self._ended - table["start"].dt.epoch("us")) / 1e6)
+        settled = clock.settled(table, self._ended).fill_null(0).to_numpy()
+        ended = np.full(len(table), TIMELESS) if timeless else settled
+        return Answered.of(self._questions(), ended, self.rows.correct, seconds.cast(pl.Float32).to_numpy())
+
+    def _columns(self, described: Array) -> dict[str, pl.Series]:
         return {
-            "statistics": pl.Series(statistics.describe(self.questions, as_of.to_numpy())),
-            "clock": as_of,
-            "seconds": self.table["answer_time"].fill_null(0).cast(pl.Float32),
+            "statistics": pl.DataFrame(list(described.T), orient="col").to_struct(),
+            "clock": self._as_of,
+            "seconds": self.rows.table["answer_time"].fill_null(0).cast(pl.Float32),
         }
+
+    def columns(self, statistics: Statistics, *, hindsight: bool = False) -> dict[str, pl.Series]:
+        student, as_of = self.rows.student, self._as_of.to_numpy()
+        if hindsight:
+            answered = self.answered(timeless=True)
+            return self._columns(statistics.with_hindsight(answered, student.astype(np.uint64)))
+        # Totals cannot be taken back in time, and most test students had finished before their end.
+        later = as_of > statistics.totalled
+        described = np.zeros((len(levels.LEVEL_OF), len(later)), np.float32).T
+        if later.any():
+            needed = np.isin(student, student[later], kind="table")
+            asked = (self if needed.all() else Timed(self.rows.filter(needed)))._questions()
+            described[later] = statistics.describe(asked.take(np.flatnonzero(later[needed])), as_of[later])
+        return self._columns(described)
 
     def fit(self) -> tuple[dict[str, pl.Series], Tally | None]:
         """For training: each answer's columns as they stood at its start, and the totals after all."""
-        if not clock.runs(self.table) or not len((entries := self.entries()).keys):
+        if not self.rows.table["start"].count() or not clock.runs_by(self._as_of, self._ended):
             return {}, None
-        statistics = Statistics().after(entries)
-        del entries
-        return self.columns(statistics), statistics.closing()
+        described, totals = as_they_came(self.answered(), self._as_of.to_numpy())
+        return self._columns(described), totals

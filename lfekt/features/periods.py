@@ -35,7 +35,9 @@ class Timeline:
             place = (2 * pl.int_range(pl.len()) + 1) * WHOLE // (2 * pl.len().cast(pl.Int64))
             placed = table.select(place.over("student")).to_series().to_numpy()
             return cls(False, placed, placed)
-        times = table.select("student", placed=clock.stamps(table), ended=clock.settled(table))
+        times = table.select(
+            "student", placed=clock.stamps(table), ended=clock.settled(table, clock.ended(table))
+        )
         placed, ended = (
             times.select(
                 pl.col("placed").fill_null(-1),

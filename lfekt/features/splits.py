@@ -14,6 +14,10 @@ PARTS = ("train", "valid", "test")
 _SPELLINGS = {"training": "train", "validation": "valid", "val": "valid", "dev": "valid", "testing": "test"}
 
 
+class TooFewStudents(LfektError):
+    """No sound set of test students can be held out."""
+
+
 def _draw(student: str) -> float:
     """A number in [0, 1) that follows from the id alone, so that new logs move no one."""
     return int.from_bytes(hashlib.blake2b(student.encode(), digest_size=6).digest()) / 2**48
@@ -28,9 +32,10 @@ def by_protocol(students: pl.Series, folds: int) -> pl.DataFrame:
     table = table.with_columns(pl.col("group").floor())
     others = table["group"].count()
     if others == len(table) or others < max(folds, 2):
-        raise LfektError(
+        raise TooFewStudents(
             f"Too few students: {len(table)} give {len(table) - others} for testing and {others} for {folds} "
-            "folds. Bring more students, use fewer folds, or name each student's part with --split."
+            "folds. Use fewer folds, or name each student's part with --split. `lfekt backtest` needs no "
+            "test students, and `lfekt report` no training."
         )
     filled = table["group"].drop_nulls()
     if filled.n_unique() < 2 or filled.filter(filled < folds).n_unique() < folds:
@@ -89,9 +94,9 @@ def split_students(interactions: pl.LazyFrame, folds: int, given: str | Path | N
         for part in PARTS:
             side = members.filter(part=part)
             if side.is_empty():
-                raise LfektError(f"Too few students: the split leaves no {part} student.")
+                raise TooFewStudents(f"Too few students: the split leaves no {part} student.")
             if part != "valid" and side["right"].sum() in (0, side["answers"].sum()):
-                raise LfektError(
+                raise TooFewStudents(
                     f"A single class: all answers of the {part} students of fold {fold} are alike."
                 )
     return split

@@ -42,6 +42,7 @@ class Recipe:
     learning_rate: float = 3e-3
     weight_decay: float = 0.01
     averaging: float = 1.0  # epochs that the running average of the weights spans
+    cooling: bool = False  # whether the learning rate falls to nothing over `max_epochs`
 
 
 C = TypeVar("C", bound=Config)
@@ -119,6 +120,10 @@ class Model(Layer, ABC, Generic[C]):
         """
         return train
 
+    def take_pretrained(self) -> bool:
+        """After `prepare`: take any weights that ship with the package, and say if there were."""
+        return False
+
     def parameter_groups(self, recipe: Recipe) -> list[dict[str, Any]]:
         """For `lfekt.training.optimiser`; a group may set its own `lr` and `weight_decay`."""
         return [{"params": list(self.parameters())}]
@@ -172,3 +177,4 @@ class Spec:
     model: type[Model[Any]]
     config: Config = field(default_factory=Config)
     recipe: Recipe = field(default_factory=Recipe)
+    fixed: bool = False  # whether no setting changes it

@@ -37,9 +37,10 @@ UNCUT = 100_000  # a window for models whose cost does not grow with it
 MODELS: dict[str, Spec] = {
     "lfekt-plus": Spec(
         Plus,
-        PlusConfig(live=True),
+        PlusConfig(live=True, pretrained=True),
         Recipe(4096, patience=2, learning_rate=5e-3, weight_decay=0.1, averaging=2.5),
     ),
+    "starter": Spec(Plus, PlusConfig(live=True, pretrained=True), Recipe(max_epochs=0), fixed=True),
     "lfekt": _lfekt(),
     "lfekt-nf": _lfekt(forgetting=False),
     "lfekt-nl": _lfekt(absorption=False),
@@ -100,6 +101,8 @@ def configure(name: str, settings: Settings) -> Spec:
     known = {f.name for other in available().values() for f in fields(other.config)}
     for option in model.options.keys() - known:
         raise LfektError(f"No model has the option {option!r}.{_nearest(option, known)}")
+    if spec.fixed:
+        return spec
     changes = _given(vars(model) | model.options, spec.config)
     limits = {f.name: f.metadata for f in (*fields(spec.config), *fields(Config))}
     for option, value in changes.items():

@@ -64,9 +64,10 @@ def _counted(scores: dict[str, Mastery]) -> dict[str, Mastery]:
 def _exercises(predictor: Predictor) -> dict[str, list[str]]:
     """The exercises of each concept, those that training saw most first."""
     found, encoder = defaultdict(list), predictor.encoder
-    for place in np.argsort(-encoder.difficulty.by_exercise[0, 1:], kind="stable").tolist():
-        for concept in predictor.usual_concepts(encoder.exercises[place]):
-            found[concept].append(encoder.exercises[place])
+    commonest = np.argsort(-encoder.difficulty.by_exercise[0, 1:], kind="stable").tolist()
+    for exercise in [*(encoder.exercises[place] for place in commonest), *sorted(predictor.learnt)]:
+        for concept in predictor.usual_concepts(exercise):
+            found[concept].append(exercise)
     return found
 
 
@@ -82,7 +83,7 @@ def _student(
     exercise = None
     if candidates := exercises[review[0]][:CANDIDATES] if review else []:
         chances = predictor.predict(
-            last, ((each, None) for each in candidates), predictor.next_start(last, at)
+            last, ((each, None) for each in candidates), predictor.when_next(last, at)
         )
         best = int(np.abs(chances - GOOD_CHANCE).argmin())
         exercise = candidates[best], _percent(chances[best])
@@ -195,7 +196,7 @@ def write(predictor: Predictor, table: pl.DataFrame, log: Log, at: int | None, t
         concepts=len(concepts),
         period=list(dict.fromkeys(_day(days[end]) for end in (0, -1))) if len(days) else [],
         at=_day(EPOCH + at * MICROSECOND) if at is not None else None,
-        unknown=sum(each.id not in predictor.concept_keys for each in concepts),
+        unknown=len({each.id for each in concepts} - {*predictor.all_concepts(predictor.start())}),
         thin=not widest[0],
         review=review[:REVIEWED],
         weakest=sorted(shared, key=lambda each: each.average)[:WEAKEST],

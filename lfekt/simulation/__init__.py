@@ -1,4 +1,4 @@
-"""Simulated learners, and the raw layouts to write them in.
+"""Simulated learners, the raw layouts to write them in, and the worlds on which the starter is pretrained.
 
-May import: data, polars.
+May import: data, features, kernels, models, training, polars, torch.
 """

@@ -1,14 +1,18 @@
 """What a model knows of the exercises beyond its weights: a value, stored as a student's state is."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import torch
+from rpds import HashTrieMap
 
 from lfekt.errors import LfektError
 from lfekt.features.statistics import Statistics
 from lfekt.features.tallies import Entries, Tally
 from lfekt.tracing.stored import Stored, Tensors
+
+Learnt: TypeAlias = "HashTrieMap[str, Sequence[str]]"  # exercises that training lacked, and their concepts
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -19,6 +23,7 @@ class ExerciseStatistics(Stored):
 
     version: str  # of the model whose totals they go on from
     sums: Statistics
+    learnt: Learnt
 
     def __repr__(self) -> str:
         return f"ExerciseStatistics(answers={self.sums.answers}, version={self.version!r})"
@@ -32,9 +37,11 @@ class ExerciseStatistics(Stored):
 
     def _parts(self) -> tuple[dict[str, Any], Tensors]:
         arrays = self.sums.totals.arrays() | self.sums.entries._asdict()
-        return {"version": self.version}, {name: torch.tensor(values) for name, values in arrays.items()}
+        about = {"version": self.version, "learnt": self.learnt}
+        return about, {name: torch.tensor(values) for name, values in arrays.items()}
 
     @classmethod
     def _of_parts(cls, about: dict[str, Any], tensors: Tensors) -> Self:
         arrays = {name: values.numpy().copy() for name, values in tensors.items()}
-        return cls(about["version"], Statistics(Tally.taken_from(arrays)).after(Entries(**arrays)))
+        sums = Statistics.of(Tally.taken_from(arrays)).after(Entries(**arrays))
+        return cls(about["version"], sums, about["learnt"])

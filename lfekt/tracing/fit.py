@@ -10,9 +10,9 @@ from lfekt.data.ingest import read_log
 from lfekt.errors import LfektError
 from lfekt.evaluation import backtest as by_time
 from lfekt.evaluation import metrics
-from lfekt.evaluation.folds import Fold
+from lfekt.evaluation.folds import Fold, complete
 from lfekt.expectations import leaks
-from lfekt.features.splits import split_students
+from lfekt.features.splits import TooFewStudents, split_students
 from lfekt.kernels.backends import choose_device, choose_kernels
 from lfekt.settings import DataSettings, Settings, resolve
 from lfekt.tracing.tracer import Tracer
@@ -63,17 +63,25 @@ def fit(
     settings: Mapping[str, Any] | None = None,
     progress: Callable[[str], None] = lambda _: None,
 ) -> Tracer:
-    """Train on a data frame, a file or a folder. The result's `scores` are those of the test students.
+    """Train on a data frame, a file or a folder. The result's `scores` are on any test students.
 
     `columns` maps our names to the log's. `settings` takes the keys of `lfekt run --set`.
     """
     short = {"models": model, "data.columns": columns, "split": split and str(split), "seed": seed}
     read, chosen = _screened(log, settings, short, progress)
-    table = read.table.lazy()
-    fold = Fold.of(table, split_students(table, chosen.folds, chosen.split), 0, read.about())
-    bundle = fold.fit(chosen.models[0], chosen, progress=progress)
-    scored = fold.test(bundle)
-    bundle.notes["scores"] = metrics.score(scored["correct"], scored["p"])
+    try:
+        parts = split_students(read.table.lazy(), chosen.folds, chosen.split)
+    except TooFewStudents:
+        if chosen.split:
+            raise
+        progress("Too few students to hold any out: the model learns from all, and has no test scores.")
+        judged = Fold.by_time(read.table, read.about()).fit(chosen.models[0], chosen, progress=progress)
+        bundle = complete(judged, read.table, chosen, progress=progress)
+    else:
+        fold = Fold.of(read.table.lazy(), parts, 0, read.about())
+        bundle = fold.fit(chosen.models[0], chosen, progress=progress)
+        scored = fold.test(bundle)
+        bundle.notes["scores"] = metrics.score(scored["correct"], scored["p"])
     cpu = choose_device("cpu")  # one answer at a time is quicker there than on a GPU
     if bundle.model.device != cpu:
         bundle.model.place(cpu, choose_kernels("auto", cpu))

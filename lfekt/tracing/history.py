@@ -11,11 +11,13 @@ from lfekt.features import buckets
 from lfekt.features.answers import Array
 from lfekt.features.clock import end_of
 from lfekt.features.encoding import SITTING
-from lfekt.features.statistics import TRAIL, Questions, Statistics, abilities
-from lfekt.features.tallies import Entries
+from lfekt.features.questions import SETS, Answered, Questions
+from lfekt.features.statistics import Statistics
+from lfekt.features.tallies import TIMELESS, Entries
 
 Columns = dict[str, Array]
 FAILED_RETRY = 3  # wrong answers that it counts for in a run
+_UNTRIED = 0, 0
 
 
 class Item(NamedTuple):
@@ -37,6 +39,29 @@ class Answer(NamedTuple):
     codes: Sequence[int] = (0, 0)  # of the exercise and of the set of concepts
 
 
+class When(NamedTuple):
+    """A question's place in time."""
+
+    start: int | None  # as training had it
+    as_of: int | None = None  # for the exercise statistics, if they are not taken at the start
+
+
+class _Standing(NamedTuple):
+    """One row of `Questions`."""
+
+    codes: tuple[int, ...]
+    trail: tuple[int, ...]
+    tried: int
+    wait: int
+    record: tuple[int, int]
+    on_concepts: tuple[tuple[int, int], ...]
+
+
+def _then(outcomes: int, answer: Answer) -> int:
+    """`Questions`' outcomes, after one more."""
+    return outcomes % 3 * 3 + 1 + answer.correct
+
+
 class History(NamedTuple):
     """What the features need of a student's answers. Fields are JSON values, or maps from keys to them."""
 
@@ -48,20 +73,24 @@ class History(NamedTuple):
     stamp: int | None = None  # the last `Answer.end`
     settled: int = 0  # the latest end of an answer that told its own
     right: int = 0
-    trail: Sequence[int] = (0,) * (2 + TRAIL)  # see `Questions`
-    tried: "HashTrieMap[int, int] | None" = None  # the exercises met, if the model has exercise statistics
+    trail: Sequence[int] = (0,) * (2 + SETS)  # see `Questions`
+    # If the model has exercise statistics: the outcomes on each exercise met, and its last start.
+    tried: "HashTrieMap[int, Sequence[int]] | None" = None
 
     def after(self, answers: Iterable[Answer]) -> "History":
         count, start, answer_time, exercise = self.answers, self.start, self.answer_time, self.exercise
         concepts: dict[int, Sequence[int]] = {}
-        stamp, hits, trail, tried = self.stamp, self.right, self.trail, {}
-        settled = self.settled
+        tried: dict[int, Sequence[int]] = {}
+        stamp, hits, trail, settled = self.stamp, self.right, self.trail, self.settled
         for answer in answers:
             settled = max(settled, answer.end or end_of(answer.start, answer.answer_time or 0) or 0)
-            count, hits, tried[answer.exercise] = count + 1, hits + answer.correct, 1
-            trail = answer.correct, *answer.codes, *trail[2:-1]
+            count, hits = count + 1, hits + answer.correct
             if answer.start is not None:
                 start, answer_time = answer.start, answer.answer_time
+            if self.tried is not None:
+                trail = _then(trail[0], answer), *answer.codes, *trail[2:-1]
+                outcomes, _ = tried.get(answer.exercise) or self.tried.get(answer.exercise) or _UNTRIED
+                tried[answer.exercise] = _then(outcomes, answer), start or 0
             for key in answer.concepts:
                 total, right, run = concepts.get(key) or self.on(key)
                 if answer.correct:
@@ -91,14 +120,14 @@ class History(NamedTuple):
     @property
     def end(self) -> int | None:
         """When the last answer was given."""
-        if self.stamp is not None or self.start is None:
+        if self.start is None or (self.stamp or 0) >= self.start:
             return self.stamp
         return self.start + round((self.answer_time or 0) * 1e6)
 
     @property
     def latest(self) -> int | None:
         """The last time on the log's own clock."""
-        return self.start if self.stamp is None else self.stamp
+        return max(self.start or 0, self.stamp or 0) or None
 
     def features(self, items: Sequence[Item], start: int | None) -> tuple[Columns, Columns]:
         """The columns and links of each item, if it were put to the student next."""
@@ -120,49 +149,59 @@ class History(NamedTuple):
         }
         return columns, {"concept_repeats": np.array(repeats)}
 
-    def live(self, items: Sequence[Item], start: int | None, statistics: Statistics) -> Columns:
+    def _standing(self, item: Item, clock: int) -> _Standing:
+        assert self.tried is not None
+        outcomes, began = self.tried.get(item.exercise) or _UNTRIED
+        on_concepts = tuple((total - right, right) for total, right, _ in map(self.on, item.concepts))
+        record = self.answers - self.right, self.right
+        return _Standing(
+            item.codes, tuple(self.trail), outcomes, began and clock - began, record, on_concepts
+        )
+
+    def live(self, items: Sequence[Item], when: When, statistics: Statistics) -> Columns:
         """The columns of `features.live` that are known before the answer."""
-        describe = _live_of_one if len(items) == 1 else _live
-        return describe(statistics, tuple(self.trail), start or self.start or 0, *items)
+        clock, describe = when.start or self.start or 0, _describe_one if len(items) == 1 else _describe
+        described = describe(
+            statistics, when.as_of or clock, *(self._standing(item, clock) for item in items)
+        )
+        return {"statistics": described, "clock": np.full(len(items), clock)}
 
-    def entries(self, item: Item, answer: Answer, ended: int) -> Entries:
+    def entries(self, item: Item, answer: Answer, ended: int | None) -> Entries:
         """What the student's next answer adds to the exercise statistics."""
-        asked, (totals, rights, _) = (
-            _questions([item], self.trail),
-            np.array([*map(self.on, item.concepts)]).T,
-        )
-        overall = np.array([[self.answers - self.right], [self.right]])
-        ability = abilities(overall, np.stack((totals - rights, rights)), asked.link_counts)
-        seconds = (
-            (ended - (answer.start or np.nan)) / 1e6 if answer.answer_time is None else answer.answer_time
-        )
-        first = item.exercise not in (self.tried or ())
-        counted, end, correct, taken = (
-            np.array([each]) for each in (first, max(ended, self.settled), answer.correct, seconds)
-        )
-        return asked.entries(counted, end, correct, ability, taken)
+        seconds = answer.answer_time
+        if seconds is None:
+            seconds = (ended - answer.start) / 1e6 if ended and answer.start else np.nan
+        values = max(ended or TIMELESS, self.settled), answer.correct, seconds
+        asked = _questions(self._standing(item, answer.start or self.start or 0))
+        return Answered.of(asked, *(np.array([each]) for each in values)).entries()
 
 
-def _questions(items: Sequence[Item], trail: Sequence[int]) -> Questions:
-    exercises = np.array([item.codes[0] for item in items], np.uint64)
-    concepts = np.array([code for item in items for code in item.codes[1:]], np.uint64)
-    counts = np.array([len(item.concepts) for item in items])
-    return Questions(exercises, concepts, counts, np.array([trail], np.uint64).repeat(len(items), 0))
+def _questions(*standings: _Standing) -> Questions:
+    codes, trails, tried, waits, records, on_concepts = zip(*standings, strict=True)
+    return Questions(
+        np.array([each[0] for each in codes], np.uint64),
+        np.array([code for each in codes for code in each[1:]], np.uint64),
+        np.array([len(each) for each in on_concepts]),
+        np.array(trails, np.uint64).T,
+        np.array(tried, np.uint8),
+        np.array(waits),
+        np.array(records).T,
+        np.array([counts for each in on_concepts for counts in each]).T,
+    )
 
 
-def _live(statistics: Statistics, trail: Sequence[int], moment: int, *items: Item) -> Columns:
-    as_of = np.full(len(items), moment)
-    return {"statistics": statistics.describe(_questions(items, trail), as_of), "clock": as_of}
+def _describe(statistics: Statistics, as_of: int, *standings: _Standing) -> Array:
+    return statistics.describe(_questions(*standings), np.full(len(standings), as_of))
 
 
-_live_of_one = lru_cache(8)(_live)  # an answer is mostly observed just after it was predicted
+_describe_one = lru_cache(8)(_describe)  # an answer is mostly observed just after it was predicted
 
 
-def outcome(answer: Answer) -> Columns:
+def outcome(answer: Answer, live: bool) -> Columns:
     """The columns of `encoding.OUTCOME`."""
-    return {
+    seconds = {"seconds": np.array([answer.answer_time or 0], np.float32)} if live else {}
+    return seconds | {
         "correct": np.array([answer.correct]),
         "answer_time": buckets.ANSWER_TIME(np.array([answer.answer_time], float)),
         "hints": buckets.HINTS(np.array([answer.hints], float)),
-        "seconds": np.array([answer.answer_time or 0], np.float32),
     }

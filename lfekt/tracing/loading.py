@@ -12,10 +12,47 @@ from lfekt import environment
 from lfekt.data.reading import to_json
 from lfekt.errors import LfektError
 from lfekt.settings import DataSettings, read_file, resolve
+from lfekt.training.bundle import STARTER, Bundle
 from lfekt.workspace import Workspace
 
 IN_MODEL = "artifacts/bundle"
 _URI = re.compile(r"models:/(?P<name>[^/@]+)(?:@(?P<alias>[\w-]+)|/(?P<version>\d+))")
+
+
+def load_bundle(source: str | Path) -> Bundle:
+    """A folder that is named like the starter is given as a `Path`, or as `./starter`."""
+    if source == STARTER:
+        return Bundle.starter()
+    with bundle_folder(source) as folder:
+        bundle = Bundle.load(folder)
+    if bundle.notes.get("reading") is None:
+        bundle.notes["reading"] = _unsaved_reading(source, bundle.notes)
+    return bundle
+
+
+def champion_of(dataset: str) -> str | None:
+    """Its URI, if it has one. Nothing is created."""
+    workspace = Workspace.locate()
+    if not (
+        workspace.own_mlflow
+        or (workspace.dataset(dataset).folder.exists() and workspace.mlflow_database.exists())
+    ):
+        return None
+    with _registry(workspace, f"the champion of {dataset}") as client:
+        named = client.search_registered_models(f'name = "{dataset}"')
+    return f"models:/{dataset}@champion" if any("champion" in model.aliases for model in named) else None
+
+
+@contextmanager
+def _registry(workspace: Workspace, wanted: str) -> Iterator[Any]:
+    environment.prepare()
+    from mlflow import MlflowClient
+    from mlflow.exceptions import MlflowException
+
+    try:
+        yield MlflowClient(workspace.tracking_uri, workspace.tracking_uri)
+    except MlflowException as error:
+        raise LfektError(f"Cannot load {wanted}: {str(error).splitlines()[0]}") from error
 
 
 @contextmanager
@@ -29,7 +66,7 @@ def bundle_folder(source: str | Path) -> Iterator[Path]:
         yield _download(str(source), scratch)
 
 
-def unsaved_reading(source: str | Path, notes: dict[str, Any]) -> dict[str, Any]:
+def _unsaved_reading(source: str | Path, notes: dict[str, Any]) -> dict[str, Any]:
     """For a bundle that has none saved: its dataset's settings, and the clock that it learned on."""
     named = _URI.fullmatch(str(source))
     file = named and Workspace.locate().dataset(named["name"]).settings_file
@@ -50,15 +87,9 @@ def _download(uri: str, folder: str) -> Path:
         raise LfektError(
             f"Cannot load {uri}: no model is registered in {workspace.root}, which LFEKT_HOME names."
         )
-    environment.prepare()
-    from mlflow import MlflowClient, artifacts
-    from mlflow.exceptions import MlflowException
+    with _registry(workspace, uri) as client:
+        from mlflow import artifacts
 
-    server = workspace.tracking_uri
-    try:
-        client = MlflowClient(server, server)
         version = named["version"] or client.get_model_version_by_alias(named["name"], named["alias"]).version
-        model = client.get_model_version_download_uri(named["name"], version)
-        return Path(artifacts.download_artifacts(f"{model}/{IN_MODEL}", dst_path=folder, tracking_uri=server))
-    except MlflowException as error:
-        raise LfektError(f"Cannot load {uri}: {str(error).splitlines()[0]}") from error
+        model = f"{client.get_model_version_download_uri(named['name'], version)}/{IN_MODEL}"
+        return Path(artifacts.download_artifacts(model, dst_path=folder, tracking_uri=workspace.tracking_uri))

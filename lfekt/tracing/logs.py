@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain, pairwise
-from typing import Any
 
 import numpy as np
 import polars as pl
 from rpds import HashTrieMap
 
 from lfekt.data.combining import Log
-from lfekt.errors import LfektError
+from lfekt.data.reading import clock_of
 from lfekt.evaluation import folds
-from lfekt.features import encoding
-from lfekt.features.answers import Answers, offsets, whole_pieces
-from lfekt.features.encoder import UNTAGGED
-from lfekt.features.statistics import Statistics, together
+from lfekt.features import clock, encoding
+from lfekt.features.answers import Answers, Array, offsets, whole_pieces
+from lfekt.features.questions import together
+from lfekt.features.rows import Ids, Rows
+from lfekt.tracing.exercises import ExerciseStatistics
 from lfekt.tracing.history import Answer
 from lfekt.tracing.memory import run_of
 from lfekt.tracing.predictor import Predictor
@@ -81,13 +81,31 @@ def _pieces(predictor: Predictor, table: pl.DataFrame) -> Iterator[tuple[pl.Data
     starts = offsets(table["student"].rle().struct["len"].to_numpy().astype(np.int64))
     for first, end in pairwise(whole_pieces(starts, PIECE)):
         rows = folds.with_known_inputs(predictor.bundle, table[first:end])
-        yield rows, encoding.encode(rows, predictor.encoder, predictor.statistics)
+        yield (
+            rows,
+            encoding.encode(rows, predictor.encoder, predictor.statistics, hindsight=predictor.hindsight),
+        )
 
 
-def statistics(predictor: Predictor, table: pl.DataFrame) -> Statistics | None:
-    if not stamps(table).count():
-        raise LfektError("Exercises are learnt from a log's answers as they end, and this log has no clock.")
-    return encoding.statistics_after(folds.with_known_inputs(predictor.bundle, table), predictor.encoder)
+def statistics(predictor: Predictor, table: pl.DataFrame, *, timeless: bool = False) -> ExerciseStatistics:
+    """For a predictor that takes them. The answers of a log with no running clock are all timeless."""
+    table, encoder = folds.with_known_inputs(predictor.bundle, table), predictor.encoder
+    sums = encoding.statistics_after(table, encoder, timeless=timeless or not clock.runs(table))
+    new = table.filter(~pl.col("exercise").is_in(encoder.exercises)).unique("exercise", keep="first")
+    assert sums is not None
+    return ExerciseStatistics(predictor.version, sums, HashTrieMap(dict(new["exercise", "concepts"].rows())))
+
+
+def learning(predictor: Predictor, log: Log, table: pl.DataFrame, *, hindsight: bool = False) -> Predictor:
+    """A model that knows no exercise learns them from the log that it is given, and reads its clock.
+
+    With `hindsight`, or with no clock, it learns from all of the other students' answers.
+    """
+    if not predictor.blank or table.is_empty():
+        return predictor
+    found = predictor.using(statistics(predictor, table, timeless=hindsight))
+    found.hindsight, found.late_clock = hindsight or not clock.runs(table), clock_of(log.reading) == "end"
+    return found
 
 
 def predictions(predictor: Predictor, table: pl.DataFrame) -> pl.DataFrame:
@@ -96,11 +114,11 @@ def predictions(predictor: Predictor, table: pl.DataFrame) -> pl.DataFrame:
     return pl.concat(found) if found else table.select("student", "order", "exercise", "correct", p=0.0)
 
 
-def _unseen(ids: pl.Series, keys: pl.Series, student: Any, size: int) -> dict[int, Unseen]:
-    rows = pl.DataFrame({"student": student, "id": ids, "key": keys}).filter(pl.col("key") >= size).unique()
+def _unseen(ids: Ids, student: Array, size: int) -> dict[int, Unseen]:
+    rows = pl.DataFrame({"student": student, "key": ids.keys}).filter(pl.col("key") >= size).unique()
     return {
-        place: Unseen(HashTrieMap(dict(zip(names, found, strict=True))), max(found) + 1)
-        for place, names, found in rows.group_by("student").agg("id", "key").iter_rows()
+        place: Unseen(HashTrieMap({ids.names[key - 1]: key for key in keys}), max(keys) + 1)
+        for place, keys in rows.group_by("student").agg("key").iter_rows()
     }
 
 
@@ -110,12 +128,9 @@ def _students(
     blank, (exercises, concepts) = predictor.start(), predictor.encoder.sizes
     for rows, encoded in _pieces(predictor, table):
         answers = encoding.to_answers(encoded)
-        place = answers.students()
-        tags = rows["concepts"].explode(empty_as_null=True, keep_nulls=True).fill_null(UNTAGGED)
-        new_exercises = _unseen(rows["exercise"], encoded["exercise_key"], place, exercises)
-        new_concepts = _unseen(
-            tags, encoded["concept_keys"].explode(), place.repeat(answers.link_counts), concepts
-        )
+        ids = Rows.of(rows, predictor.encoder)
+        new_exercises = _unseen(ids.exercises, ids.student, exercises)
+        new_concepts = _unseen(ids.concepts, ids.student.repeat(ids.link_counts), concepts)
         keys, links = answers.links["concept_keys"].tolist(), answers.link_starts.tolist()
         columns = [encoded["exercise_key"].to_list(), [keys[a:b] for a, b in pairwise(links)]]
         raw = rows.select("correct", pl.col("start").dt.epoch("us"), "answer_time", "hints")
@@ -123,10 +138,8 @@ def _students(
         stamped = predictor.late_clock and predictor.timed and "end" in rows
         columns.append(rows["end"].dt.epoch("us").to_list() if stamped else [None] * len(rows))
         if predictor.statistics:
-            asked = encoding.timed(rows).questions
-            columns.append(
-                np.column_stack((asked.exercise, together(asked.concepts, asked.link_counts))).tolist()
-            )
+            codes = ids.exercises.codes(), together(ids.concepts.codes(), ids.link_counts)
+            columns.append(np.column_stack(codes).tolist())
         for at, (first, end) in enumerate(pairwise(answers.starts.tolist())):
             own = list(map(Answer, *(column[first:end] for column in columns)))
             unseen = [new_exercises.get(at, blank.exercises), new_concepts.get(at, blank.concepts)]
@@ -159,7 +172,7 @@ def candidate_predictions(
     for student, states in chain(journeys(predictor, own, stops), newcomers):
         for order, start, rows, *items in questions[student]:
             state = states[stops[student].index(order)]
-            p[rows] = predictor.predict(state, zip(*items, strict=True), predictor.next_start(state, start))
+            p[rows] = predictor.predict(state, zip(*items, strict=True), predictor.when_next(state, start))
     return candidates.with_columns(p=p)
 
 

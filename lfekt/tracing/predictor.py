@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from copy import copy
 from functools import cached_property, lru_cache
 from itertools import chain
 from typing import NamedTuple
@@ -14,9 +15,11 @@ from lfekt.data.reading import clock_of, from_json
 from lfekt.errors import LfektError
 from lfekt.features.answers import Answers, Array
 from lfekt.features.encoder import UNTAGGED
-from lfekt.features.encoding import OUTCOME
-from lfekt.features.statistics import Statistics, codes
-from lfekt.tracing.history import Answer, Columns, History, Item, outcome
+from lfekt.features.questions import codes
+from lfekt.features.statistics import Statistics
+from lfekt.features.tallies import TIMELESS
+from lfekt.tracing.exercises import ExerciseStatistics, Learnt
+from lfekt.tracing.history import Answer, Columns, History, Item, When, outcome
 from lfekt.tracing.memory import memory_of
 from lfekt.tracing.state import State, Unseen
 from lfekt.tracing.values import spelt
@@ -25,6 +28,7 @@ from lfekt.training.bundle import Bundle
 ENOUGH_ANSWERS = 3
 RIGHT_RUN, WRONG_RUN = 0.4, 0.8  # powers of a run's length; chosen on validation students
 DAY = 86_400_000_000  # microseconds
+_BLANK = Answer(0, (), 0, None, None, None)
 BREAKS = [round(days * DAY) for days in (0, 1 / 24, 1, 3, 7, 14, 30, 90, 365)]
 
 
@@ -41,6 +45,8 @@ class Given(NamedTuple):
     item: Item
     answer: Answer
     unseen: list[Unseen]
+    when: When
+    names: tuple[str, Sequence[str]]  # of the exercise and its concepts
 
 
 class Predictor:
@@ -48,7 +54,9 @@ class Predictor:
         self.bundle, self.encoder, self.version = bundle, bundle.encoder, bundle.fingerprint()
         bundle.model.eval()
         self.memory = memory_of(bundle)
-        self.statistics = Statistics(self.encoder.totals) if self.encoder.totals else None
+        self.statistics = Statistics.of(self.encoder.totals) if self.encoder.totals else None
+        self.learnt: Learnt = HashTrieMap()
+        self.hindsight = False  # whether the statistics hold, with no times, the very log that it is given
         self.inputs = bundle.inputs
         self.timed = "interval" in self.inputs
         self.reading = from_json(bundle.notes.get("reading"))
@@ -66,14 +74,35 @@ class Predictor:
     def exercises_are_concepts(self) -> bool:
         """Whether the training log had no concept column. Then a log's concepts are ignored."""
         names = self.encoder.exercises
-        return len(names) == len(self.concept_keys) and all(
+        return 0 < len(names) == len(self.concept_keys) and all(
             self.usual_concepts(name) == [name] for name in names
         )
+
+    @property
+    def exercises(self) -> list[str]:
+        """All that it knows: from training, and then from the statistics."""
+        return [*self.encoder.exercises, *sorted(self.learnt)]
 
     def usual_concepts(self, exercise: str) -> list[str]:
         if key := self.exercise_keys.get(exercise):
             return [self.encoder.concepts[concept - 1] for concept in self.encoder.usual_concepts[key - 1]]
-        return [exercise] if self.exercises_are_concepts else []
+        if exercise in self.learnt:
+            return list(self.learnt[exercise])
+        return [exercise] if self.exercises_are_concepts or not self.concept_keys else []
+
+    @property
+    def blank(self) -> bool:
+        """Whether it knows nothing of exercises that a logged answer may use, as the starter at first."""
+        return bool(
+            self.statistics and not self.encoder.exercises and not 0 < self.statistics.present <= TIMELESS
+        )
+
+    def using(self, statistics: ExerciseStatistics) -> "Predictor":
+        statistics.check(self.version)
+        other = copy(self)
+        if self.statistics:
+            other.statistics, other.learnt = statistics.sums, statistics.learnt
+        return other
 
     def concept_name(self, concept: str) -> str:
         return self.bundle.concept_names.get(concept, concept)
@@ -112,21 +141,22 @@ class Predictor:
         concepts = np.array(list(chain.from_iterable(item.concepts for item in items)))
         counts = np.array([len(item.concepts) for item in items])
         columns = self.encoder.difficulty.columns(self.encoder.items(exercises, concepts, counts))
-        columns |= {name: np.zeros_like(exercises) for name in OUTCOME} | {"exercise_key": exercises}
+        columns |= {name: np.zeros_like(exercises) for name in outcome(_BLANK, bool(self.statistics))} | {
+            "exercise_key": exercises
+        }
         return Answers(np.array([len(items)]), counts, columns, {"concept_keys": concepts})
 
-    def _featurised(self, history: History, items: list[Item], start: int | None, result: Columns) -> Answers:
+    def _featurised(self, history: History, items: list[Item], when: When, result: Columns) -> Answers:
         own = self._describe_one(items[0]) if len(items) == 1 else self._describe(*items)
-        columns, links = history.features(items, start)
+        columns, links = history.features(items, when.start)
         if self.statistics:
-            columns |= history.live(items, start, self.statistics)
-        columns = {**own.columns, **columns, **result}
-        if not self.statistics:
-            del columns["seconds"]
-        return Answers(own.lengths, own.link_counts, columns, {**own.links, **links})
+            columns |= history.live(items, when, self.statistics)
+        return Answers(
+            own.lengths, own.link_counts, {**own.columns, **columns, **result}, {**own.links, **links}
+        )
 
     def predict(
-        self, state: State, candidates: Iterable[tuple[str, Sequence[str] | None]], start: int | None
+        self, state: State, candidates: Iterable[tuple[str, Sequence[str] | None]], when: When
     ) -> Array:
         """For each exercise and its concepts, the chance of a right answer if it came next."""
         unseen = [state.exercises, state.concepts]
@@ -134,7 +164,7 @@ class Predictor:
         if not items:
             return np.empty(0)
         with torch.inference_mode():
-            answers = self._featurised(state.history, items, start, {})
+            answers = self._featurised(state.history, items, when, {})
             return self.memory.query(state.memory, answers).astype(np.float64)
 
     def answer(
@@ -147,18 +177,18 @@ class Predictor:
         answer_time: float | None,
         hints: int | None,
         end: int | None,
+        now: bool,
     ) -> Given:
         unseen = [state.exercises, state.concepts]
-        start, end = self.start_of(state, start), (start if end is None else end) if self.late_clock else None
-        item = self._item(unseen, exercise, concepts)
-        own = item.codes[0], sum(item.codes[1:]) % 2**64
-        return Given(
-            item, Answer(item.exercise, item.concepts, correct, start, answer_time, hints, end, own), unseen
-        )
+        when, item = self.when(state, start, now), self._item(unseen, exercise, concepts)
+        stamp, own = (end or start) if self.late_clock else None, (item.codes[0], sum(item.codes[1:]) % 2**64)
+        answer = Answer(item.exercise, item.concepts, correct, when.start, answer_time, hints, stamp, own)
+        names = exercise, self.usual_concepts(exercise) if concepts is None else concepts
+        return Given(item, answer, unseen, when, names)
 
     def observe(self, state: State, given: Given) -> State:
-        item, answer, unseen = given
-        featurised = self._featurised(state.history, [item], answer.start, outcome(answer))
+        item, answer, unseen, when, _ = given
+        featurised = self._featurised(state.history, [item], when, outcome(answer, bool(self.statistics)))
         return self.advance(state, [answer], featurised, unseen)
 
     def advance(
@@ -168,13 +198,21 @@ class Predictor:
             memory = self.memory.advance(state.memory, state.answers, featurised)
         return State(self.version, state.history.after(answers), memory, *unseen)
 
-    def start_of(self, state: State, given: int | None) -> int | None:
-        """The start of the student's next answer, as training had it."""
-        return state.history.stamp if self.late_clock else given
+    def _present(self, now: bool) -> int | None:
+        """The moment that sees all that has been counted. Where that has no times, every question is `now`."""
+        present = self.statistics.present if self.statistics else 0
+        return present if present > (0 if now else TIMELESS) else None
 
-    def next_start(self, state: State, start: int | None) -> int | None:
-        """For a question about what comes next: by default, the end of the last answer."""
-        return self.start_of(state, start or state.history.end) if self.timed else None
+    def when(self, state: State, start: int | None, now: bool) -> When:
+        """Where the clock may mark ends, an answer is always taken to begin at the end of the last."""
+        if self.late_clock:
+            return When(state.history.stamp, self._present(False))
+        return When(start, self._present(now))
+
+    def when_next(self, state: State, start: int | None) -> When:
+        """For a question about what comes next: by default now, taken as the end of the last answer."""
+        begins = self.when(state, start or state.history.end, False).start if self.timed else None
+        return When(begins, self._present(start is None))
 
     def concepts_met(self, state: State) -> list[str]:
         known = self.encoder.concepts
@@ -182,11 +220,13 @@ class Predictor:
         return sorted({*met, *state.concepts.keys} - {UNTAGGED})
 
     def all_concepts(self, state: State) -> list[str]:
-        return sorted({*self.encoder.concepts, *state.concepts.keys} - {UNTAGGED})
+        return sorted(
+            {*self.encoder.concepts, *state.concepts.keys, *chain(*self.learnt.values())} - {UNTAGGED}
+        )
 
-    def typical(self, state: State, concepts: Sequence[str], start: int | None) -> Array:
+    def typical(self, state: State, concepts: Sequence[str], when: When) -> Array:
         """A typical exercise is one with no id: it has the concept's difficulty, and nothing of its own."""
-        return self.predict(state, (("", [concept]) for concept in concepts), start)
+        return self.predict(state, (("", [concept]) for concept in concepts), when)
 
     def _faded(self, state: State, concepts: Sequence[str], end: int, at: int) -> Array:
         """The least chance so far at each of BREAKS, and a straight line between them.
@@ -194,17 +234,19 @@ class Predictor:
         Long breaks are rare in a log, and a model's raw answer can rise with one by chance.
         """
         place = float(np.interp(at - end, BREAKS, range(len(BREAKS))))
-        chances = [self.typical(state, concepts, end + pause) for pause in BREAKS[: math.ceil(place) + 1]]
+        as_of = self._present(False) or min(self._present(True) or 0, at) or None
+        pauses = BREAKS[: math.ceil(place) + 1]
+        chances = [self.typical(state, concepts, When(end + pause, as_of)) for pause in pauses]
         least = np.minimum.accumulate(chances)
         faded: Array = least[int(place)] + place % 1 * (least[-1] - least[int(place)])
         return faded
 
     def mastery(self, state: State, concepts: Sequence[str], at: int | None) -> dict[str, Mastery]:
-        end = self.next_start(state, None)
-        if end is None or at is None:
-            chances = self.typical(state, concepts, end)
+        when = self.when_next(state, None)
+        if when.start is None or at is None:
+            chances = self.typical(state, concepts, when)
         else:
-            chances = self._faded(state, concepts, end, at)
+            chances = self._faded(state, concepts, when.start, at)
         found = {}
         for concept, chance in zip(concepts, chances.tolist(), strict=True):
             key = self.concept_keys.get(concept) or state.concepts.keys.get(concept) or 0

@@ -5,6 +5,7 @@ from copy import copy
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
+from types import EllipsisType
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -17,15 +18,16 @@ from lfekt.errors import LfektError
 from lfekt.features import clock
 from lfekt.features.statistics import Statistics
 from lfekt.settings import DataSettings
-from lfekt.tracing import logs, values
+from lfekt.tracing import items, logs, values
 from lfekt.tracing.exercises import ExerciseStatistics
-from lfekt.tracing.loading import bundle_folder, unsaved_reading
+from lfekt.tracing.loading import load_bundle
 from lfekt.tracing.predictor import DAY, Given, Mastery, Predictor
 from lfekt.tracing.state import State
 from lfekt.tracing.values import Id, Moment
 from lfekt.training.bundle import Bundle
 
 Concepts = Iterable[Id] | Id | None
+Start = Moment | EllipsisType | None  # left out, a question is asked now; None is a time that is not known
 Candidates = Iterable[Id] | Mapping[Any, Concepts]
 
 
@@ -50,17 +52,15 @@ class Tracer:
     def load(
         cls, source: str | Path, data: DataSettings | None = None, *, columns: Mapping[str, str] | None = None
     ) -> "Tracer":
-        """From a bundle's folder, or from `models:/DATASET@champion` or `models:/DATASET/VERSION`.
+        """From a bundle's folder, `models:/DATASET@champion` or `models:/DATASET/VERSION`; or `starter`.
 
         `columns` is short for `data.columns`, which maps our names to a log's.
         """
         if columns is not None:
             data = replace(data or DataSettings(), columns=dict(columns))
         # Building a model draws its first weights, which would move the caller's random numbers.
-        with bundle_folder(source) as folder, torch.random.fork_rng([]):
-            bundle = Bundle.load(folder)
-        bundle.notes["reading"] = bundle.notes.get("reading") or unsaved_reading(source, bundle.notes)
-        tracer = cls(bundle, data)
+        with torch.random.fork_rng([]):
+            tracer = cls(load_bundle(source), data)
         # The first answer loads the compiled kernels, which no student should have to wait for.
         tracer.predict(tracer.observe(tracer.start(), "first", 1), "second")
         return tracer
@@ -105,13 +105,11 @@ class Tracer:
         """A student with no answers."""
         return self.predictor.start()
 
-    def predict(
-        self, state: State, exercise: Id, concepts: Concepts = None, start: Moment | None = None
-    ) -> float:
+    def predict(self, state: State, exercise: Id, concepts: Concepts = None, start: Start = ...) -> float:
         """The chance of a right answer, if the exercise is put to the student next, at `start`."""
         self.predictor.check(state)
-        time = self.predictor.start_of(state, self._time(start))
-        return float(self.predictor.predict(state, [self._candidate(exercise, concepts)], time)[0])
+        when = self.predictor.when(state, self._time(start), start is ...)
+        return float(self.predictor.predict(state, [self._candidate(exercise, concepts)], when)[0])
 
     def observe(
         self,
@@ -119,7 +117,7 @@ class Tracer:
         exercise: Id,
         correct: float,
         concepts: Concepts = None,
-        start: Moment | None = None,
+        start: Start = ...,
         answer_time: float | timedelta | None = None,
         hints: int | None = None,
         end: Moment | None = None,
@@ -142,23 +140,28 @@ class Tracer:
             values.seconds(answer_time) if "answer_time" in self.predictor.inputs else None,
             values.hints(hints) if "hints" in self.predictor.inputs else None,
             self._time(end, "end"),
+            start is ... and end is None,
         )
 
     def statistics(self, log: Any = None) -> ExerciseStatistics:
         """What is known of the exercises: by default what this Tracer uses, or else training and the log."""
         if log is None or not self.learns:
-            return ExerciseStatistics(self.version, self.predictor.statistics or Statistics())
-        found = logs.statistics(self.predictor, logs.prepared(self.predictor, self.read(log)))
-        return ExerciseStatistics(self.version, found or Statistics())
+            return ExerciseStatistics(
+                self.version, self.predictor.statistics or Statistics(), self.predictor.learnt
+            )
+        table = logs.prepared(self.predictor, self.read(log))
+        if self.bundle.encoder.exercises and not clock.runs(table):
+            raise LfektError(
+                "This model learns exercises from answers as they end, and the log has no running clock."
+            )
+        return logs.statistics(self.predictor, table)
 
     def using(self, statistics: ExerciseStatistics) -> "Tracer":
         """A Tracer with these statistics. A prediction uses the answers that ended before its start."""
         if not isinstance(statistics, ExerciseStatistics):
             raise LfektError(f"Expected exercise statistics, from statistics(), not {statistics!r:.60}.")
-        statistics.check(self.version)
         other = copy(self)
-        other.predictor = copy(self.predictor)
-        other.predictor.statistics = statistics.sums if self.learns else None
+        other.predictor = self.predictor.using(statistics)
         return other
 
     def counting(
@@ -167,22 +170,25 @@ class Tracer:
         exercise: Id,
         correct: float,
         concepts: Concepts = None,
-        start: Moment | None = None,
+        start: Start = ...,
         answer_time: float | timedelta | None = None,
         hints: int | None = None,
         end: Moment | None = None,
     ) -> "Tracer":
         """A Tracer whose statistics count one more answer. `state` is from before it, as for `observe`."""
-        item, answer, _ = self._given(state, exercise, correct, concepts, start, answer_time, hints, end)
-        ended = answer.end
+        given = self._given(state, exercise, correct, concepts, start, answer_time, hints, end)
+        item, answer, _, _, (name, tags) = given
+        ended, learnt = answer.end, self.predictor.learnt
         if not self.predictor.late_clock:
             ended = self._time(end, "end") or clock.end_of(answer.start, answer.answer_time)
         if self.predictor.statistics is None:
             return self
-        if ended is None:
+        if ended is None and self.bundle.encoder.exercises:
             raise LfektError("An answer is counted from when it ended: give its start or its end.")
+        if name not in learnt and item.exercise >= self.bundle.encoder.sizes.exercises:
+            learnt = learnt.insert(name, list(tags))
         sums = self.predictor.statistics.after(state.history.entries(item, answer, ended))
-        return self.using(ExerciseStatistics(self.version, sums))
+        return self.using(ExerciseStatistics(self.version, sums, learnt))
 
     def predict_many(
         self, state: State, exercises: Candidates | None = None, start: Moment | None = None
@@ -195,10 +201,10 @@ class Tracer:
         if isinstance(exercises, Mapping):
             candidates = dict(map(self._candidate, exercises, exercises.values()))
         else:
-            listed = self.bundle.encoder.exercises if exercises is None else _listed(exercises)
+            listed = self.predictor.exercises if exercises is None else _listed(exercises)
             candidates = dict.fromkeys(values.name(exercise, "exercise") for exercise in listed)
         chances = self.predictor.predict(
-            state, candidates.items(), self.predictor.next_start(state, self._time(start))
+            state, candidates.items(), self.predictor.when_next(state, self._time(start))
         )
         return dict(zip(candidates, chances.tolist(), strict=True))
 
@@ -242,8 +248,9 @@ class Tracer:
 
     def states(self, log: Any) -> dict[str, State]:
         """Each student's state after their answers in the log."""
-        table = logs.prepared(self.predictor, self.read(log))
-        return {student: state for student, (state,) in logs.journeys(self.predictor, table)}
+        table = logs.prepared(self.predictor, read := self.read(log))
+        predictor = logs.learning(self.predictor, read, table)
+        return {student: state for student, (state,) in logs.journeys(predictor, table)}
 
     def predict_table(self, log: Any) -> pl.DataFrame:
         """`student, order, exercise, correct, p`: each answer's chance as it stood before the answer.
@@ -251,12 +258,11 @@ class Tracer:
         A row with an empty outcome gets a chance too. Its `order` is the number of answers before it.
         """
         table = logs.prepared(self.predictor, read := self.read(log))
-        found = logs.predictions(self.predictor, table)
+        predictor = logs.learning(self.predictor, read, table)
+        found = logs.predictions(predictor, table)
         if read.candidates.is_empty():
             return found
-        asked = logs.candidate_predictions(
-            self.predictor, table, logs.prepared_candidates(self.predictor, read)
-        )
+        asked = logs.candidate_predictions(predictor, table, logs.prepared_candidates(predictor, read))
         both = pl.concat([asked.select("student", "order", "exercise", "p"), found], how="diagonal")
         return both.select(found.columns).sort("student", "order", maintain_order=True)
 
@@ -268,7 +274,11 @@ class Tracer:
         Answers after `at` are left out. By default each student is taken at the end of their last answer.
         """
         moment, read = values.moment(at, "at", self.reading), self.read(log)
-        return logs.named(logs.mastery(self.predictor, self._until(read, moment), moment, all_concepts), read)
+        return logs.named(logs.mastery(*self._until(read, moment), moment, all_concepts), read)
+
+    def exercise_table(self, log: Any) -> pl.DataFrame:
+        """`exercise, answers, share_right, difficulty, discrimination, flag`. A sound one's flag is empty."""
+        return items.describe(logs.predictions(*self._until(self.read(log), None)))
 
     def report(
         self, log: Any, out: str | Path, at: Moment | None = None, *, title: str = "Class report"
@@ -277,21 +287,21 @@ class Tracer:
         from lfekt.reports import classroom
 
         moment, read = values.moment(at, "at", self.reading), self.read(log)
-        return classroom.write(self.predictor, self._until(read, moment), read, moment, title, Path(out))
+        return classroom.write(*self._until(read, moment), read, moment, title, Path(out))
 
-    def _until(self, log: Log, at: int | None) -> pl.DataFrame:
+    def _until(self, log: Log, at: int | None) -> tuple[Predictor, pl.DataFrame]:
         table = logs.until(logs.prepared(self.predictor, log), at)
         if table.is_empty():
             first = f" by then: it begins at {logs.stamps(log.table).min()!s}" * bool(len(log.table))
             raise LfektError(f"The log has no answer{first}.")
-        return table
+        return logs.learning(self.predictor, log, table, hindsight=True), table
 
     def _candidate(self, exercise: Id, concepts: Concepts) -> tuple[str, list[str] | None]:
         unnamed = concepts is None or self.predictor.exercises_are_concepts
         return values.name(exercise, "exercise"), None if unnamed else values.concepts(concepts, self.reading)
 
-    def _time(self, value: Moment | None, what: str = "start") -> int | None:
-        return values.moment(value, what, self.reading) if self.timed else None
+    def _time(self, value: Start, what: str = "start") -> int | None:
+        return values.moment(value, what, self.reading) if self.timed and value is not ... else None
 
 
 def _listed(ids: Any) -> Iterable[Any]:

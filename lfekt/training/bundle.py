@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save, save_file
 
 from lfekt.errors import LfektError
 from lfekt.features.answers import OPTIONAL
-from lfekt.features.encoder import Encoder
+from lfekt.features.encoder import NO_IDS, Encoder
 from lfekt.files import atomic_write
 from lfekt.kernels.backends import choose_device, choose_kernels
 from lfekt.models import registry
@@ -20,6 +20,7 @@ from lfekt.models.base import Model
 from lfekt.settings import Settings
 from lfekt.training.batching import Windows
 
+STARTER = "starter"
 FORMAT = 2  # 1 has no exercise statistics
 
 
@@ -37,6 +38,16 @@ class Bundle:
     def inputs(self) -> frozenset[str]:
         """The optional columns that its training had."""
         return frozenset(self.notes.get("inputs", OPTIONAL))
+
+    @classmethod
+    def starter(cls) -> "Bundle":
+        """The model that ships with the package. It knows no ids, and takes every input."""
+        spec, place = registry.lookup(STARTER), choose_device("cpu")
+        model = spec.model(spec.config, NO_IDS.sizes)
+        model.take_pretrained()
+        return cls(
+            STARTER, model.place(place, choose_kernels("auto", place)).eval(), NO_IDS, notes={"reading": {}}
+        )
 
     def fingerprint(self) -> str:
         """Of the weights, the vocabularies and any totals."""

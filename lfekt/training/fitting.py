@@ -1,5 +1,6 @@
 """From featurised answers to a trained bundle."""
 
+import copy
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -8,6 +9,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from lfekt.evaluation import metrics
@@ -18,6 +20,7 @@ from lfekt.models import registry
 from lfekt.models.base import Model
 from lfekt.settings import Settings
 from lfekt.training import inference
+from lfekt.training.batching import Windows
 from lfekt.training.bundle import Bundle
 from lfekt.training.loop import Trainer
 from lfekt.training.result import FoldResult
@@ -26,6 +29,7 @@ WARM_PATIENCE = 1
 # The share of the old weights in a warm start; the rest is fresh. With all of them, a chain of retrains
 # comes to memorise its first students.
 WARM_SHARE = 0.7
+SHOWN = 1.0  # standard errors by which training must gain on pretrained weights
 
 
 @contextmanager
@@ -48,6 +52,13 @@ def _inherit(model: Model[Any], earlier: Model[Any]) -> None:
         values.data[tuple(map(slice, old[name].shape))].lerp_(old[name], WARM_SHARE)
 
 
+def _improves(model: Model[Any], start: Model[Any], valid: Answers, windows: Windows | None) -> bool:
+    """Whether its log loss is lower by more than chance would often make it."""
+    (correct, p), (_, before) = (inference.scored(each, valid, windows) for each in (model, start))
+    gains = np.log(np.where(correct, p / before, (1 - p) / (1 - before)))
+    return bool(gains.sum() > SHOWN * np.sqrt(np.square(gains).sum()))
+
+
 def fit_bundle(
     name: str,
     encoder: Encoder,
@@ -68,6 +79,7 @@ def fit_bundle(
         model = spec.model(spec.config, encoder.sizes)
         warm = warm if warm and warm.is_shaped_as(name, settings) else None
         train = model.prepare(train, warm.model if warm else None)
+        start = copy.deepcopy(model) if model.take_pretrained() and valid else None
         if warm:
             _inherit(model, warm.model)
             recipe = replace(recipe, patience=training.patience or WARM_PATIENCE)
@@ -78,11 +90,19 @@ def fit_bundle(
             model, recipe, train, valid, settings.seed, training.batch_size, windows, checkpoint, progress
         )
         done = trainer.fit()
+        if (
+            start
+            and valid
+            and done.curves
+            and not _improves(model, start.place(place, kernels), valid, windows)
+        ):
+            progress("the validation answers show no gain on the starter, so its weights stay")
+            model, done.best_epoch = start, 0
         if valid is None:
             auc = math.nan
-        elif done.curves:
+        elif done.best_epoch:
             auc = done.curves[done.best_epoch - 1]["valid_auc"]
-        else:  # there were no weights to train
+        else:
             auc = metrics.auc(*inference.scored(model, valid, windows))
     seconds, ran = max(time.perf_counter() - began, done.seconds), (str(place), kernels.name, bool(warm))
     result = FoldResult(len(done.curves), done.best_epoch, seconds, len(train), auc, *ran, done.curves)

@@ -78,10 +78,12 @@ class Trainer:
     windows: Windows | None = None
     checkpoint: Path | None = None
     progress: Callable[[str], None] = lambda _: None
+    fresh: Callable[[int], Answers] | None = None  # each epoch's own training answers
 
     def fit(self) -> Epochs:
         self.record = Epochs()
-        if not any(parameter.requires_grad for parameter in self.model.parameters()):
+        if not self.recipe.max_epochs or not any(each.requires_grad for each in self.model.parameters()):
+            self.model.eval()
             return self.record
         self.optimiser = optimiser_for(self.model, self.recipe, len(self.train))
         self.average, self.best = copy.deepcopy(self.model), copy.deepcopy(self.model.state_dict())
@@ -119,6 +121,7 @@ class Trainer:
         # Seeded afresh for each epoch, so that a resumed run is the same as an unbroken one.
         rng = np.random.default_rng([self.seed, epoch])
         torch.manual_seed(int(rng.integers(2**63)))
+        self.train = self.fresh(epoch) if self.fresh else self.train
         batches = self._batches(rng)
         self.model.train()
         total, began = torch.zeros((), device=self.model.device), time.perf_counter()
@@ -126,6 +129,8 @@ class Trainer:
         averaged, live = ([p.detach() for p in m.parameters()] for m in (self.average, self.model))
         for done, runs in enumerate(batches, 1):
             share = int(runs.lengths.sum()) / len(self.train)  # so that every answer weighs the same
+            if self.recipe.cooling:
+                self.optimiser.slow_to(1 - (epoch - 1 + (done - 1) / len(batches)) / self.recipe.max_epochs)
             batch = self.model.batch(_with_gaps(self.train.take(*runs), rng))
             total += step(self.model, self.optimiser, batch, share * len(batches)) * share
             steps = (epoch - 1) * len(batches) + done

@@ -29,7 +29,11 @@ class Optimiser(torch.optim.AdamW):
 
     def __init__(self, groups: list[dict[str, Any]], rate: float, weight_decay: float, answers: int) -> None:
         super().__init__(groups, rate, weight_decay=weight_decay, fused=True)
-        self.answers = answers
+        self.answers, self._rates = answers, [group["lr"] for group in self.param_groups]
+
+    def slow_to(self, share: float) -> None:
+        for group, rate in zip(self.param_groups, self._rates, strict=True):
+            group["lr"] = rate * share
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]

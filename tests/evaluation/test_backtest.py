@@ -106,7 +106,15 @@ def test_the_tracer_gives_the_backtests_predictions(model, tmp_path):
         found[student, order] = live.predict(state, row["exercise"], row["concepts"], row["start"])
         states[student], live = live.observe(state, **row), live.counting(state, **row)
     np.testing.assert_allclose([found[each] for each in done.rows[ANSWER].rows()], expected, atol=1e-4)
-    assert live.statistics().sums.answers == len(RENEWED.unique(["student", "exercise"]))
+    assert live.statistics().sums.answers == len(RENEWED)
+
+    # With no time given, a question is asked now, and the exercises that were learnt are known by name.
+    new, now = row["exercise"], RENEWED["start"].max() + timedelta(hours=1)
+    assert live.predict(live.start(), new) == pytest.approx(
+        live.predict(live.start(), new, start=now), abs=0.02
+    )
+    assert live.predict(live.start(), new) != live.predict(live.start(), new, start=None)
+    assert set(live.predict_many(state)) == set(RENEWED["exercise"]) > set(tracer.predict_many(state))
 
 
 def test_from_python_a_bare_timestamp_is_traced_as_it_was_backtested():

@@ -3,10 +3,12 @@
 import math
 from collections import defaultdict
 
+import numpy as np
 import torch
 from torch.nn.functional import silu
 
 from lfekt.features import buckets
+from lfekt.features.levels import LEVEL_OF, VIEW_OF
 
 
 def printed_lfekt(m, answers):
@@ -94,15 +96,22 @@ def printed_plus(m, answers):
         z = m.exercise.concept_logit[concepts].mean() + facts[0]  # 1
         scopes, now = [[(0, None)], [(1, c) for c in concepts], [(2, e)]], 0
         if live:
-            levels = torch.tensor(column["statistics"][t]).view(7, 8) * config.statistics  # 12
-            effect, usual = (float(levels[:6, view].numpy().sum()) for view in (0, 1))
+            described, levels = (
+                np.float32(column["statistics"][t]) * config.statistics,
+                torch.zeros(9, 8),
+            )  # 12
+            levels[LEVEL_OF, VIEW_OF] = torch.tensor(described)
+            effect, usual = (float(levels[:6, view].numpy().sum()) for view in (0, 2))
             levels[[3, 4, 6]] *= config.trails
+            levels[7:] *= config.habits
             levels[:, 4:] *= config.latest
-            levels[:, 1] *= config.pace
-            if levels[0, 2] > 0:
+            levels[:, 2] *= config.pace
+            if levels[0, 1] > 0:
                 z, facts = like.new_tensor(effect), 0 * facts
             waits = torch.cat([torch.stack([wait(key)[1] for key in keys]).mean(0) for keys in scopes])
-            now = live.views(torch.cat((levels.flatten(), waits * config.waits, pace() * config.pace)))
+            now = live.views(
+                torch.cat((levels[LEVEL_OF, VIEW_OF], waits * config.waits, pace() * config.pace))
+            )
             last_met |= {key: column["clock"][t] for keys in scopes for key in keys}
             previous = usual, column["seconds"][t], 2 * y - 1
         p0 = z.sigmoid()

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lfekt.features import statistics
+from lfekt.features import levels
 from lfekt.features.answers import Array
 from lfekt.features.batch import Batch
 from lfekt.models.base import Config, HiddenState, Recurrent
@@ -36,7 +36,7 @@ class EloConfig(Config):
 def _exercise_logits(batch: Batch) -> Array:
     columns = batch.answers.columns
     if "statistics" in columns:
-        return statistics.total(columns["statistics"], statistics.EFFECT)
+        return levels.total(columns["statistics"], levels.EFFECT)
     logits: Array = np.log((1 - columns["difficulty"] + 1e-6) / (columns["difficulty"] + 1e-6))
     return logits
 

@@ -12,9 +12,11 @@ class PlusConfig(Config):
     prior: float = 8.0  # precision of the normal prior on exercise and concept embeddings
     # Whether a log's clock gives it exercise statistics and real time. Bundles of format 1 had neither.
     live: bool = False
+    pretrained: bool = False  # whether it begins at the starter's weights, which are `live` and 64 wide
     live_common: int = 100  # `common`, where it has them
     live_decay: float = 4.0  # and the factor on its weight decay
-    hindsight: float = share(0.25)  # the share of the sequences that train without the statistics
+    without_statistics: float = share(0.25)  # the share of the sequences that train so
+    outlook_weight: float = 1.0  # in the loss
     # Parts that can be turned off, to measure them. Zeros then stand in their place.
     traces: bool = True
     neighbours: bool = True
@@ -27,6 +29,7 @@ class PlusConfig(Config):
     muon: bool = True
     statistics: bool = True  # this and the rest are parts of `live`
     trails: bool = True
+    habits: bool = True
     latest: bool = True
     waits: bool = True
     pace: bool = True

@@ -18,6 +18,7 @@ from lfekt.models.plus.recency import tries_before
 TRIES = 8  # tries in a row that are told apart
 # An exercise has an embedding for each use: itself, each try, and a wrong and a right answer.
 FIRST_TRY, WRONG, USES = 1, 1 + TRIES, 3 + TRIES
+DESCRIBED = 1 + FACTS + PLACE  # numbers, with its concepts' logit first
 _EFFECT, _NEIGHBOURS_EFFECT, _SEEN = 0, 1, FACTS - 1  # among the facts
 
 
@@ -64,6 +65,11 @@ class Exercises(Layer):
         rows[new] = rows.max() + 1 + np.arange(new.sum())
         self._resize(int(rows.max()) + 1)
 
+    def use_of_rows(self) -> Tensor:
+        return self.rows.new_zeros(len(self.weight)).scatter(
+            0, self.rows, torch.arange(len(self.rows)) % USES
+        )
+
     def fit_facts(self, train: Answers) -> Answers:
         concepts, facts, held_out = effects.fit(train, (len(self.facts), len(self.concept_logit)))
         self.concept_logit[:, 0], self.facts[:, :FACTS] = torch.from_numpy(concepts), torch.from_numpy(facts)
@@ -74,7 +80,8 @@ class Exercises(Layer):
         """The logit of a right answer from a typical student, (answers, 1); and the facts and the place."""
         facts = self.facts.index_select(0, batch.exercise)
         if "held_out" in batch.answers.columns:
-            logit, facts[:, :FACTS] = batch["held_out"].split([1, FACTS], 1)
+            logit, held_out = batch["held_out"].tensor_split([1], 1)  # which may leave out the place
+            facts[:, : held_out.shape[1]] = held_out
             facts *= facts[:, _SEEN, None] > 0  # an exercise that no other group met is an unseen one
         else:
             logit = batch.mean_of_links(self.concept_logit.index_select(0, batch.concept))

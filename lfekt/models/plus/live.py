@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
-from lfekt.features import statistics
+from lfekt.features import levels
 from lfekt.features.answers import Answers, Array, Sizes
 from lfekt.features.batch import Batch
 from lfekt.features.subsequences import previous_rows
@@ -17,7 +17,8 @@ from lfekt.models.plus.config import PlusConfig
 from lfekt.models.plus.past import Past
 
 SHARED = 3  # training students from which a concept has an embedding
-VIEWS = len(statistics.LEVELS) * statistics.VIEWS + timing.WAIT_VIEWS + timing.PACE_VIEWS
+VIEWS = len(levels.LEVEL_OF) + timing.WAIT_VIEWS + timing.PACE_VIEWS
+_OF_THE_EXERCISE = np.isin(levels.LEVEL_OF, (levels.EXERCISE, levels.SEQUEL, levels.AGAIN))
 
 
 class Now(NamedTuple):
@@ -33,14 +34,15 @@ class Live(Layer):
 
     def __init__(self, config: PlusConfig, sizes: Sizes) -> None:
         super().__init__()
-        self.config, self.views = config, Linear(VIEWS, config.dim)
+        self.config, self.views = config, Linear(VIEWS, config.dim, bias=False)
         self.views.weight.data *= 0.6
         self.outlook = Linear(2 * config.dim, outlook.TARGETS)
         self.register_buffer("concept_rows", torch.arange(sizes.concepts))
-        self._kept = kept = np.ones((len(statistics.LEVELS), statistics.VIEWS), np.float32)
-        kept[statistics.AFTER_A_TRAIL] *= config.trails
-        kept[:, statistics.LATEST :] *= config.latest
-        kept[:, statistics.PACE] *= config.pace
+        self._kept = kept = np.ones(len(levels.LEVEL_OF), np.float32)
+        kept[np.isin(levels.LEVEL_OF, levels.TRAILS)] *= config.trails
+        kept[levels.LEVEL_OF >= levels.HABIT] *= config.habits
+        kept[levels.VIEW_OF >= levels.LATEST] *= config.latest
+        kept[levels.VIEW_OF == levels.PACE] *= config.pace
 
     def choose_rows(self, train: Answers) -> None:
         concepts = train.links["concept_keys"]
@@ -50,19 +52,18 @@ class Live(Layer):
     def _described(self, batch: Batch, unseen: Tensor | None) -> Array:
         """Some sequences train with no statistics, as answers from before the end of the totals have none."""
         described: Array = batch.answers.columns["statistics"] * self.config.statistics
-        levels = described.reshape(-1, *self._kept.shape)
         if unseen is not None:
-            levels[unseen.cpu().numpy()[:, 0], statistics.EXERCISE :] = 0
+            described[unseen.cpu().numpy() & _OF_THE_EXERCISE] = 0
         if self.training:
-            without = torch.rand(len(batch.answers.lengths)) < self.config.hindsight
-            levels[without.numpy()[batch.sequence]] = 0
-        return levels.reshape(len(batch), -1)
+            without = torch.rand(len(batch.answers.lengths)) < self.config.without_statistics
+            described[without.numpy()[batch.sequence]] = 0
+        return described
 
     def forward(self, batch: Batch, past: Past, unseen: Tensor | None) -> Now:
         config, described = self.config, self._described(batch, unseen)
-        waits, pace = timing.views(batch, past, statistics.total(described, statistics.PACE))
-        known, logit = described[:, statistics.SUPPORT] > 0, statistics.total(described, statistics.EFFECT)
-        views = described * self._kept.ravel(), waits * config.waits, pace * config.pace
+        waits, pace = timing.views(batch, past, levels.total(described, levels.PACE))
+        known, logit = described[:, levels.SUPPORT] > 0, levels.total(described, levels.EFFECT)
+        views = described * self._kept, waits * config.waits, pace * config.pace
         numbers = batch.tensor(np.column_stack((known, logit, *views))).to(self.views.weight)
         return Now(numbers[:, :1], numbers[:, 1:2], self.views(numbers[:, 2:]))
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from functools import cache, partial
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 from torch.nn.functional import silu
@@ -22,6 +24,7 @@ from lfekt.models.plus.exercises import USES, Exercises, uses
 from lfekt.models.plus.live import Live
 from lfekt.models.plus.past import AsNext, FromStart, Past, Resumed, Update
 
+STARTER = Path(__file__).with_name("starter.safetensors")  # written by `lfekt pretrain`
 RATES = (0.3, 0.6, 0.8, 0.92, 0.98, 0.998)  # at which traces decay, before training
 TRACE_VIEWS = 3 * 4 * len(RATES)  # in three scopes, read in four ways
 EXERCISE_MEMORY = 32
@@ -87,6 +90,17 @@ class Plus(Recurrent[PlusConfig]):
             layer.choose_rows(train)
         self.exercise.choose_rows(train, common, earlier.exercise if earlier else None)
         return self.exercise.fit_facts(train)
+
+    def take_pretrained(self) -> bool:
+        """Each id's embedding begins as that of an unknown one."""
+        config = self.config
+        weights = load_file(STARTER) if config.pretrained and config.live else {}
+        if not weights or len(weights["correction"]) != config.dim:
+            return False
+        weights["exercise.weight"] = weights["exercise.weight"][self.exercise.use_of_rows()]
+        for name, values in self.named_parameters():
+            values.data.copy_(weights[name])
+        return True
 
     def parameter_groups(self, recipe: Recipe) -> list[dict[str, Any]]:
         ids = [self.exercise.weight, self.concept.weight]
@@ -223,7 +237,7 @@ class Plus(Recurrent[PlusConfig]):
         correct = batch["correct"].to(first.dtype)
         loss = cross_entropy(first, correct) + cross_entropy(first + correction, correct)
         if (layer := self._live(batch.answers)) and self.config.outlook:
-            loss = loss + layer.outlook_loss(batch, x)
+            loss = loss + self.config.outlook_weight * layer.outlook_loss(batch, x)
         return loss
 
     def start(self) -> HiddenState:

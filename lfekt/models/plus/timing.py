@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lfekt.features import statistics
+from lfekt.features import levels
 from lfekt.features.answers import Array
 from lfekt.features.batch import Batch
 from lfekt.models.plus.past import Past
@@ -29,7 +29,7 @@ def views(batch: Batch, past: Past, usual_pace: Array) -> tuple[Array, Array]:
     scopes = slice(len(batch)), slice(len(batch), -len(batch)), slice(-len(batch), None)
     on_concepts = np.add.reduceat(each[scopes[1]], batch.answers.link_starts[:-1]) / counts[:, None]
 
-    usable, pace = statistics.pace(np.where(last[:, 2] > 0, last[:, 2] / _FINE, waits[scopes[0]]))
+    usable, pace = levels.pace(np.where(last[:, 2] > 0, last[:, 2] / _FINE, waits[scopes[0]]))
     slower = (pace - last[:, 1] / _FINE) * usable
     return (
         np.concatenate((each[scopes[0]], on_concepts, each[scopes[2]]), 1),
