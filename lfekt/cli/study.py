@@ -130,7 +130,7 @@ def _findings(checks: "dict[str, list[Check]]", leak_model: str, runs: "list[Lea
     "--out", required=True, type=click.Path(path_type=Path, dir_okay=False), help="The file to write."
 )
 @click.option(
-    "--rounds", default=120, show_default=True, type=click.IntRange(1), help="Each is on new worlds."
+    "--rounds", default=80, show_default=True, type=click.IntRange(1), help="Each is on new worlds."
 )
 @click.option("--answers", default=500_000, show_default=True, type=click.IntRange(1), help="In a round.")
 @click.option("--seed", default=0, show_default=True, type=click.IntRange(0))

@@ -25,9 +25,8 @@ from lfekt.training.fitting import threads
 from lfekt.training.loop import Trainer
 
 CONFIG = PlusConfig(live=True, dropout=0.0, without_statistics=0.0, prior=0.0, outlook_weight=0.2)
-RECIPE = Recipe(4096, learning_rate=4e-3, weight_decay=0.02, averaging=0.2, cooling=True)
-ROUND = 500_000  # answers that are made at a time
-KEPT = 4000  # of a large world, about so many train. The rest are only counted
+RECIPE = Recipe(4096, learning_rate=4e-3, weight_decay=0.05, averaging=0.2, cooling=True)
+KEPT = 6000  # of a large world, about so many train. The rest are only counted
 # How a model knows the exercises: as the answers came, from the whole log, or from training students.
 WITH_A_CLOCK, WITHOUT = (0.72, 0.1, 0.18), (0, 0.5, 0.5)
 
@@ -52,7 +51,7 @@ def lesson(seed: list[int]) -> Answers:
     return answers.take(answers.starts[kept], answers.lengths[kept])
 
 
-def lessons(seed: int, number: int, answers: int = ROUND) -> Answers:
+def lessons(seed: int, number: int, answers: int) -> Answers:
     found: list[Answers] = []
     while sum(map(len, found)) < answers:
         found.append(lesson([seed, number, len(found)]))

@@ -29,7 +29,7 @@ WARM_PATIENCE = 1
 # The share of the old weights in a warm start; the rest is fresh. With all of them, a chain of retrains
 # comes to memorise its first students.
 WARM_SHARE = 0.7
-SHOWN = 1.0  # standard errors by which training must gain on pretrained weights
+SMALL_LOG, SHOWN = 10_000, 2.0  # under so many answers, training must gain so many standard errors
 
 
 @contextmanager
@@ -52,11 +52,16 @@ def _inherit(model: Model[Any], earlier: Model[Any]) -> None:
         values.data[tuple(map(slice, old[name].shape))].lerp_(old[name], WARM_SHARE)
 
 
-def _improves(model: Model[Any], start: Model[Any], valid: Answers, windows: Windows | None) -> bool:
-    """Whether its log loss is lower by more than chance would often make it."""
+def _improves(
+    model: Model[Any], start: Model[Any], valid: Answers, windows: Windows | None, small: bool
+) -> bool:
+    """In AUC; on a `small` log, also in log loss beyond chance. Answers to one exercise may gain together."""
     (correct, p), (_, before) = (inference.scored(each, valid, windows) for each in (model, start))
-    gains = np.log(np.where(correct, p / before, (1 - p) / (1 - before)))
-    return bool(gains.sum() > SHOWN * np.sqrt(np.square(gains).sum()))
+    gains = np.log(np.where(correct, p / before, (1 - p) / (1 - before)), dtype=np.float64)
+    exercises = valid.columns["exercise_key"][valid.columns.get("scored", slice(None))]
+    together = np.bincount(exercises, gains - gains.mean())
+    shown = gains.sum() > SHOWN * np.sqrt(max(gains @ gains, together @ together))
+    return not metrics.auc(correct, p) < metrics.auc(correct, before) and bool(shown or not small)
 
 
 def fit_bundle(
@@ -79,7 +84,8 @@ def fit_bundle(
         model = spec.model(spec.config, encoder.sizes)
         warm = warm if warm and warm.is_shaped_as(name, settings) else None
         train = model.prepare(train, warm.model if warm else None)
-        start = copy.deepcopy(model) if model.take_pretrained() and valid else None
+        tuning = model.take_pretrained()
+        start = copy.deepcopy(model) if tuning and valid else None
         if warm:
             _inherit(model, warm.model)
             recipe = replace(recipe, patience=training.patience or WARM_PATIENCE)
@@ -87,17 +93,23 @@ def fit_bundle(
         windows = inference.windows_of(model, recipe.window, training.evaluate_in_windows)
         progress(f"{len(train):,} answers on {place}, {kernels.name} backend" + ", warm" * bool(warm))
         trainer = Trainer(
-            model, recipe, train, valid, settings.seed, training.batch_size, windows, checkpoint, progress
+            model,
+            recipe,
+            train,
+            valid,
+            settings.seed,
+            training.batch_size,
+            windows,
+            checkpoint,
+            progress,
+            tuning,
         )
         done = trainer.fit()
-        if (
-            start
-            and valid
-            and done.curves
-            and not _improves(model, start.place(place, kernels), valid, windows)
-        ):
-            progress("the validation answers show no gain on the starter, so its weights stay")
-            model, done.best_epoch = start, 0
+        if start and valid and done.curves:
+            start.place(place, kernels)
+            if not _improves(model, start, valid, windows, len(train) < SMALL_LOG):
+                progress("the validation answers show no gain on the starter, so its weights stay")
+                model, done.best_epoch = start, 0
         if valid is None:
             auc = math.nan
         elif done.best_epoch:

@@ -26,7 +26,7 @@ from lfekt.training.batching import Runs, Windows, cut, group
 from lfekt.training.optimiser import Optimiser
 
 MIN_BATCH_ANSWERS, MAX_BATCH_ANSWERS = 256, 65_536
-STEPS_PER_EPOCH = 32  # small logs get smaller batches, to take about this many
+STEPS_PER_EPOCH, TUNING_STEPS = 32, 128  # small logs get smaller batches, to take about this many
 MAX_STEPS_PER_EPOCH = 512  # and large ones larger, since each step updates whole tables
 WORTHWHILE = 1e-4  # a smaller gain in validation AUC is kept, but does not renew the patience
 BLANKED = 0.04
@@ -78,6 +78,7 @@ class Trainer:
     windows: Windows | None = None
     checkpoint: Path | None = None
     progress: Callable[[str], None] = lambda _: None
+    tuning: bool = False  # pretrained weights, which a smaller log moves in more and smaller steps
     fresh: Callable[[int], Answers] | None = None  # each epoch's own training answers
 
     def fit(self) -> Epochs:
@@ -104,14 +105,25 @@ class Trainer:
         self.model.eval()
         return record
 
+    def _batch_answers(self) -> int:
+        usual, count = self.recipe.batch_answers, len(self.train)
+        answers = min(
+            usual, max(count // (TUNING_STEPS if self.tuning else STEPS_PER_EPOCH), MIN_BATCH_ANSWERS)
+        )
+        return min(max(answers, count // MAX_STEPS_PER_EPOCH), 4 * usual)
+
+    def _pace(self, epochs: float) -> float:
+        """The share of the learning rate after so many."""
+        recipe = self.recipe
+        share = min(len(self.train) / (TUNING_STEPS * recipe.batch_answers), 1) if self.tuning else 1
+        return math.sqrt(share) * (1 - recipe.cooling * epochs / recipe.max_epochs)
+
     def _batches(self, rng: np.random.Generator) -> list[Runs]:
         runs = cut(self.train, self.recipe.window, rng)
         order = rng.permutation(len(runs.starts))
         if self.model.pads:  # like lengths together, with enough noise to vary the company
             order = np.argsort(runs.lengths * rng.uniform(0.85, 1.15, len(order)))
-        answers = min(self.recipe.batch_answers, max(len(self.train) // STEPS_PER_EPOCH, MIN_BATCH_ANSWERS))
-        answers = max(answers, len(self.train) // MAX_STEPS_PER_EPOCH)
-        answers = MAX_BATCH_ANSWERS if self.batch_size else min(answers, 4 * self.recipe.batch_answers)
+        answers = MAX_BATCH_ANSWERS if self.batch_size else self._batch_answers()
         groups = list(
             group(runs.lengths, order, answers=answers, sequences=self.batch_size, padded=self.model.pads)
         )
@@ -129,8 +141,7 @@ class Trainer:
         averaged, live = ([p.detach() for p in m.parameters()] for m in (self.average, self.model))
         for done, runs in enumerate(batches, 1):
             share = int(runs.lengths.sum()) / len(self.train)  # so that every answer weighs the same
-            if self.recipe.cooling:
-                self.optimiser.slow_to(1 - (epoch - 1 + (done - 1) / len(batches)) / self.recipe.max_epochs)
+            self.optimiser.slow_to(self._pace(epoch - 1 + (done - 1) / len(batches)))
             batch = self.model.batch(_with_gaps(self.train.take(*runs), rng))
             total += step(self.model, self.optimiser, batch, share * len(batches)) * share
             steps = (epoch - 1) * len(batches) + done
