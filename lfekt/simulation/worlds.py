@@ -5,8 +5,9 @@ import polars as pl
 
 from lfekt.features.answers import Array
 from lfekt.simulation.courses import Dice, draw_course, draw_tags
-from lfekt.simulation.learners import FIRST_DAY
-from lfekt.simulation.practice import COLUMNS, DAY, Learners, Memory, Platform, practise
+from lfekt.simulation.learners import DAY, FIRST_DAY
+from lfekt.simulation.practice import COLUMNS, Platform, World, practise
+from lfekt.simulation.pupils import Learners, Memory
 
 MOST_ANSWERS = 60_000
 SHARES_RIGHT = 0.2, 0.93  # a world outside them is drawn again
@@ -141,10 +142,8 @@ def draw_world(seed: int | list[int]) -> pl.DataFrame:
         drilled = dice.chance(0.2)
         who, how = _learners(dice, drilled), _platform(dice, drilled, length)
         course = draw_course(dice, length * (1 - how.review), drilled)
-        histories = []
-        for standing, origin, answers in zip(*_students(dice, students, length, how), strict=True):
-            out = np.empty((answers, len(COLUMNS)))
-            histories.append(out[: practise(rng, course, who, how, standing, origin, out)])
+        each = zip(*_students(dice, students, length, how), strict=True)
+        histories = [practise(rng, World(course, who, how), *student) for student in each]
         answers = np.concatenate(histories)
         share = answers[:, COLUMNS.index("correct")].mean()
     rows = pl.DataFrame(answers, COLUMNS, orient="row").cast({"exercise": pl.Int64, "correct": pl.Int8})
