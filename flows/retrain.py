@@ -7,6 +7,7 @@ from prefect import flow
 
 from lfekt.data.stored import StoredTable
 from lfekt.expectations.runner import ValidationFailed
+from lfekt.features.splits import TooFewStudents
 from lfekt.flows import stages
 from lfekt.retraining.champion import plan_challenger
 from lfekt.retraining.gate import Outcome
@@ -66,6 +67,11 @@ def _train(dataset: Dataset, table: StoredTable, sources: list[Overrides]) -> Ou
 
     try:
         prepared = stages.prepare(dataset, table, settings, first=1, warm=warm)
+    except TooFewStudents:
+        serving = "the champion" if champion else "the starter, which needs no training,"
+        return Outcome(
+            "unchanged", current, f"too few students to judge a model by, so {serving} serves for now"
+        )
     except ValidationFailed as failure:
         if champion is None:
             raise

@@ -57,6 +57,7 @@ def _on_log(ending: str, *suffixes: str) -> Callable[[Command], Command]:
             **rest: Any,
         ) -> None:
             from lfekt.data.sources import log_files
+            from lfekt.training.fitting import threads
             from lfekt.workspace import check_name, name_after
 
             dataset = check_name(dataset or name_after(logs[0]))
@@ -73,7 +74,8 @@ def _on_log(ending: str, *suffixes: str) -> Callable[[Command], Command]:
                 tracer = tracer.using(tracer.statistics(log))
             for line in [*log.report.lines(), *_notes(tracer, log, rest.get("at"), live)]:
                 click.echo(line, err=True)
-            command(tracer=tracer, log=log, out=out, **rest)
+            with threads(1):  # on a busy machine, torch's threads mostly wait for each other
+                command(tracer=tracer, log=log, out=out, **rest)
 
         return loaded
 

@@ -10,10 +10,10 @@ MIS_KEYED = "abler students do worse: check the key"
 
 def _standing(first: pl.DataFrame) -> pl.Series:
     """In logits: the mean of what the model expected of the student, and of how they did on all else."""
-    y, chance = pl.col("correct"), pl.col("p")
+    y, chance, share = pl.col("correct"), pl.col("p"), first["correct"].to_numpy().mean()
     logit, usual = (
         (chance / (1 - chance)).log(),
-        ((y.sum() + 2 * first["correct"].to_numpy().mean()) / (pl.len() + 2)),
+        ((y.sum() + 2 * share) / (pl.len() + 2)),
     )
     rows = first.select(
         "student", "correct", expected=logit - logit.mean().over("exercise"), p=usual.over("exercise")
