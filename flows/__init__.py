@@ -1,6 +1,6 @@
 """The Prefect flows: the order of the tasks.
 
-May import: tasks, expectations, data, kernels, models, training, evaluation, reports, retraining, servers,
+May import: tasks, expectations, data, features.splits, kernels, models, training, evaluation, reports, retraining, servers,
 prefect.
 """
 

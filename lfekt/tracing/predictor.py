@@ -199,7 +199,7 @@ class Predictor:
         return State(self.version, state.history.after(answers), memory, *unseen)
 
     def _present(self, now: bool) -> int | None:
-        """The moment that sees all that has been counted. Where that has no times, every question is `now`."""
+        """The moment that sees all that has been counted. If that has no times, every question is `now`."""
         present = self.statistics.present if self.statistics else 0
         return present if present > (0 if now else TIMELESS) else None
 
