@@ -18,11 +18,8 @@ RECENT = 512  # entries that are kept apart, so that counting one more is quick
 CHUNK, THREADS = 16_000, 4  # answers that are swept at a time, and levels side by side
 
 _ANSWERS, _SUMS, _EACH = TERMS.index("answers"), len(TERMS) + FADED, range(len(LEVELS))
-_WIDTHS = {
-    levels.BRIEF: _ANSWERS + 1,
-    levels.LATEST: len(TERMS),
-    levels.FULL: _SUMS,
-}  # that a level's views read
+# The sums that a level's views read.
+_WIDTHS = {levels.BRIEF: _ANSWERS + 1, levels.LATEST: len(TERMS), levels.FULL: _SUMS}
 _NO_ENTRIES = Entries(np.empty(0, np.uint64), np.empty(0, np.int64), np.empty((0, len(TERMS)), np.float32))
 NO_TOTALS = Tally.of(_NO_ENTRIES)
 
@@ -74,11 +71,7 @@ def as_they_came(answered: Answered, as_of: Array) -> tuple[Array, Tally]:
     with ThreadPoolExecutor(THREADS) as pool:
         filled = []
         for rows in np.split(by_start, range(CHUNK, len(asked), CHUNK)):
-            end = (
-                last
-                if rows[-1] == by_start[-1]
-                else min(max(ends.searchsorted(as_of[rows[-1]]), first), last)
-            )
+            end = last if rows[-1] == by_start[-1] else ends.searchsorted(as_of[rows[-1]]).clip(first, last)
             now, since, first = asked.take(rows), answered.take(by_end[first:end]), end
             sums = list(pool.map(partial(sums_at, now, as_of[rows], since), _EACH))
             filled.append(pool.submit(fill, rows, now, sums))

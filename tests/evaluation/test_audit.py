@@ -2,7 +2,6 @@
 
 import json
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,7 +10,7 @@ from click.testing import CliRunner
 
 from lfekt.cli.main import main
 from lfekt.evaluation.folds import Fold
-from lfekt.features import encoding, live
+from lfekt.features import clock, encoding, live
 from lfekt.models import registry
 from lfekt.models.base import Spec
 from lfekt.models.baselines.item_mean import ItemMean
@@ -95,12 +94,11 @@ def test_learning_from_the_students_who_are_scored_is_caught(audit, monkeypatch)
 
 def test_statistics_that_count_an_answer_from_its_start_are_caught(audit, monkeypatch):
     assert not audit("elo", "--no-leaks")[0]
-    honest = live.Timed.entries
-
-    def hasty(self):
-        return honest(replace(self, table=self.table.with_columns(answer_time=0.0)))
-
-    monkeypatch.setattr(live.Timed, "entries", hasty)
+    monkeypatch.setattr(
+        live.Timed,
+        "_ended",
+        property(lambda self: clock.ended(self.rows.table.with_columns(answer_time=0.0))),
+    )
     assert audit("elo", "--no-leaks")[0] == {UNDER_WAY}
 
 

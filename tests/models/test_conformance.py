@@ -112,9 +112,8 @@ def test_backends_agree_in_outputs_and_gradients(name):
 @every_model
 def test_one_seed_gives_one_result(name):
     assert fit(name).fingerprint() == trained(name).fingerprint()
-    assert (fit(name, seed=1).fingerprint() != trained(name).fingerprint()) == bool(
-        trained(name).model.state_dict()
-    )
+    trains = trained(name).notes["result"]["epochs"] > 0
+    assert (fit(name, seed=1).fingerprint() != trained(name).fingerprint()) == trains
 
 
 @every_model
