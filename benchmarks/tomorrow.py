@@ -30,6 +30,7 @@ WITHOUT = {
     "clock": {"live": False},
     "real time": dict.fromkeys(("waits", "pace"), False),
 }
+WITHOUT |= {"starter": {"pretrained": False}}
 WITHOUT |= {switch: {switch: False} for switch in SWITCHES}
 
 

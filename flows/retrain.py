@@ -63,8 +63,6 @@ def _train(dataset: Dataset, table: StoredTable, sources: list[Overrides]) -> Ou
     model, settings, warm = plan_challenger(champion, table, sources)
     variant = Variant(model, model, settings)
     stages.check([variant])
-    say(f"Training {model} {f'on from version {current}' if warm else 'from scratch'}")
-
     try:
         prepared = stages.prepare(dataset, table, settings, first=1, warm=warm)
     except TooFewStudents:
@@ -76,6 +74,7 @@ def _train(dataset: Dataset, table: StoredTable, sources: list[Overrides]) -> Ou
         if champion is None:
             raise
         return Outcome("kept", current, str(failure))
+    say(f"Training {model} {f'on from version {current}' if warm else 'afresh'}")
     [challenger] = stages.fit(dataset, prepared, [variant], warm=warm, lasting=False)
     run = runs.track(dataset, prepared, challenger, artifacts=False)
     return stages.challenge(dataset, prepared, challenger, run, warm=warm is not None)

@@ -40,7 +40,7 @@ def _on_log(ending: str, *suffixes: str) -> Callable[[Command], Command]:
             "--out",
             type=Path,
             metavar="FILE",
-            help=f"A {' or '.join(suffixes)} file.  [default: DATASET-{ending}]",
+            help=f"A {' or '.join(suffixes)} file.  [default: LOG-{ending}]",
         )
         @click.option(
             "--live", is_flag=True, help="Learn the exercises from the log too, as the starter always does."
@@ -60,8 +60,9 @@ def _on_log(ending: str, *suffixes: str) -> Callable[[Command], Command]:
             from lfekt.training.fitting import threads
             from lfekt.workspace import check_name, name_after
 
+            stem = Path(logs[0].removesuffix(".gz")).stem if Path(logs[0]).is_file() else None
             dataset = check_name(dataset or name_after(logs[0]))
-            out = out or Path(f"{dataset}-{ending}")
+            out = out or Path(f"{stem or dataset}-{ending}")
             if out.suffix.lower() not in suffixes or out.is_dir():
                 raise LfektError(f"--out must name a {' or '.join(suffixes)} file, not {out}")
             if out.exists() and any(out.samefile(path) for path in log_files(logs) if isinstance(path, Path)):
@@ -141,7 +142,7 @@ def exercises(tracer: "Tracer", log: "Log", out: Path) -> None:
     from lfekt.data.writing import write_table
 
     write_table(table := tracer.exercise_table(log), out)
-    click.echo(f"Wrote {out}: {len(table):,} exercises, of which {(table['flag'] != '').sum():,} are flagged")
+    click.echo(f"Wrote {out}: {len(table):,} exercise(s), {(table['flag'] != '').sum():,} flagged")
 
 
 @click.command()

@@ -46,6 +46,12 @@ def end_of(start: int | None, answer_time: float | None) -> int | None:
     return start and start + (LONGEST_ANSWER if answer_time is None else round(answer_time * 1e6))
 
 
+def tells(table: pl.DataFrame) -> bool:
+    """Whether most answers have a time, and not all the same one."""
+    times = stamps(table).drop_nulls()
+    return 2 * len(times) > len(table) and times.min() != times.max()
+
+
 def runs(table: pl.DataFrame) -> bool:
     """Whether the clock puts most answers after some other. Not if it stands still, or most lack it."""
     return bool(table["start"].count()) and runs_by(as_of(table), ended(table))

@@ -34,7 +34,8 @@ def by_protocol(students: pl.Series, folds: int) -> pl.DataFrame:
     if others == len(table) or others < max(folds, 2):
         raise TooFewStudents(
             f"Too few students: {len(table)} give {len(table) - others} for testing and {others} for {folds} "
-            "folds. Use fewer folds, or name each student's part with --split. `lfekt backtest` needs no "
+            f"folds. {'Use fewer folds, or name' if others < len(table) else 'Name'} each student's part with "
+            "--split. `lfekt backtest` needs no "
             "test students, and `lfekt report` no training."
         )
     filled = table["group"].drop_nulls()

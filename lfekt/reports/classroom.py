@@ -178,7 +178,10 @@ def write(predictor: Predictor, table: pl.DataFrame, log: Log, at: int | None, t
     ]
     concepts = _concepts(students, log.concept_names)
     if not concepts:
-        raise LfektError("No answer in the log has a concept, so there is no mastery to report.")
+        raise LfektError(
+            "No answer in the log has a concept, so there is no mastery to report. "
+            "If the log has no such column, --model starter takes each exercise as one."
+        )
     # A concept that few students have practised says little about the class.
     widest = max((each.enough, sum(each.levels)) for each in concepts)
     shared = [each for each in concepts if each.enough == widest[0] and sum(each.levels) >= widest[1] / 10]

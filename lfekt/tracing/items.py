@@ -4,7 +4,7 @@ import polars as pl
 
 PRIOR_ANSWERS = 4.0  # that a student's standing, and an exercise's difficulty, are shrunk by
 SPREAD = 0.1  # of the true discriminations of a log's sound exercises
-DOUBT = 0.7  # the log of the odds by which its answers must favour a wrong key
+DOUBT = 2.0  # the log of the odds by which its answers must favour a wrong key
 MIS_KEYED = "abler students do worse: check the key"
 
 
@@ -30,11 +30,12 @@ def describe(predictions: pl.DataFrame) -> pl.DataFrame:
     y, share = pl.col("correct"), (first["correct"].sum() + 1) / (len(first) + 2)
     p = 1 / (1 + (-pl.col("standing")).exp())
     right, wrong = (y * (1 - p)).sum() + share, ((1 - y) * p).sum() + 1 - share
+    told = (pl.len() > 2) & (pl.col("standing").std() > 1e-3)  # not by rounding alone
+    correlation = pl.when(told).then(pl.corr(y, "standing").fill_nan(None))
     found = (
         first.with_columns(standing=_standing(first))
         .group_by("exercise")
-        .agg(students=pl.len(), difficulty=wrong / (right + wrong), discrimination=pl.corr(y, "standing"))
-        .with_columns(pl.when(pl.col("students") > 2).then(pl.col("discrimination").fill_nan(None)))
+        .agg(students=pl.len(), difficulty=wrong / (right + wrong), discrimination=correlation)
     )
     # A wrong key turns the log's usual discrimination about.
     r, students = pl.col("discrimination"), pl.col("students")

@@ -88,9 +88,9 @@ def _pieces(predictor: Predictor, table: pl.DataFrame) -> Iterator[tuple[pl.Data
 
 
 def statistics(predictor: Predictor, table: pl.DataFrame, *, timeless: bool = False) -> ExerciseStatistics:
-    """For a predictor that takes them. The answers of a log with no running clock are all timeless."""
+    """For a predictor that takes them. The answers of a log with no clock are all timeless."""
     table, encoder = folds.with_known_inputs(predictor.bundle, table), predictor.encoder
-    sums = encoding.statistics_after(table, encoder, timeless=timeless or not clock.runs(table))
+    sums = encoding.statistics_after(table, encoder, timeless=timeless or not clock.tells(table))
     new = table.filter(~pl.col("exercise").is_in(encoder.exercises)).unique("exercise", keep="first")
     assert sums is not None
     return ExerciseStatistics(predictor.version, sums, HashTrieMap(dict(new["exercise", "concepts"].rows())))
@@ -104,7 +104,7 @@ def learning(predictor: Predictor, log: Log, table: pl.DataFrame, *, hindsight: 
     if not predictor.blank or table.is_empty():
         return predictor
     found = predictor.using(statistics(predictor, table, timeless=hindsight))
-    found.hindsight, found.late_clock = hindsight or not clock.runs(table), clock_of(log.reading) == "end"
+    found.hindsight, found.late_clock = hindsight or not clock.tells(table), clock_of(log.reading) == "end"
     return found
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import chain
 from typing import NamedTuple
@@ -141,9 +142,8 @@ class Predictor:
         concepts = np.array(list(chain.from_iterable(item.concepts for item in items)))
         counts = np.array([len(item.concepts) for item in items])
         columns = self.encoder.difficulty.columns(self.encoder.items(exercises, concepts, counts))
-        columns |= {name: np.zeros_like(exercises) for name in outcome(_BLANK, bool(self.statistics))} | {
-            "exercise_key": exercises
-        }
+        columns |= {name: np.zeros_like(exercises) for name in outcome(_BLANK, bool(self.statistics))}
+        columns["exercise_key"] = exercises
         return Answers(np.array([len(items)]), counts, columns, {"concept_keys": concepts})
 
     def _featurised(self, history: History, items: list[Item], when: When, result: Columns) -> Answers:
@@ -151,16 +151,16 @@ class Predictor:
         columns, links = history.features(items, when.start)
         if self.statistics:
             columns |= history.live(items, when, self.statistics)
-        return Answers(
-            own.lengths, own.link_counts, {**own.columns, **columns, **result}, {**own.links, **links}
-        )
+        return replace(own, columns={**own.columns, **columns, **result}, links={**own.links, **links})
 
     def predict(
         self, state: State, candidates: Iterable[tuple[str, Sequence[str] | None]], when: When
     ) -> Array:
         """For each exercise and its concepts, the chance of a right answer if it came next."""
         unseen = [state.exercises, state.concepts]
-        items = [self._item(unseen, *candidate) for candidate in candidates]
+        return self._chances(state, [self._item(unseen, *candidate) for candidate in candidates], when)
+
+    def _chances(self, state: State, items: list[Item], when: When) -> Array:
         if not items:
             return np.empty(0)
         with torch.inference_mode():
@@ -225,8 +225,16 @@ class Predictor:
         )
 
     def typical(self, state: State, concepts: Sequence[str], when: When) -> Array:
-        """A typical exercise is one with no id: it has the concept's difficulty, and nothing of its own."""
-        return self.predict(state, (("", [concept]) for concept in concepts), when)
+        """A typical exercise is one with no id: it has the concept's difficulty, and nothing of its own.
+
+        Where a counted exercise is its own concept, it has that exercise's statistics.
+        """
+        unseen = [state.exercises, state.concepts]
+        items = [self._item(unseen, "", [concept]) for concept in concepts]
+        for place, (concept, item) in enumerate(zip(concepts, items, strict=True)):
+            if list(self.learnt.get(concept) or ()) == [concept]:
+                items[place] = item._replace(codes=item.codes[1:] * 2)
+        return self._chances(state, items, when)
 
     def _faded(self, state: State, concepts: Sequence[str], end: int, at: int) -> Array:
         """The least chance so far at each of BREAKS, and a straight line between them.

@@ -17,6 +17,7 @@ from lfekt.data.reading import at_hand, under
 from lfekt.errors import LfektError
 from lfekt.features import clock
 from lfekt.features.statistics import Statistics
+from lfekt.files import atomic_write
 from lfekt.settings import DataSettings
 from lfekt.tracing import items, logs, values
 from lfekt.tracing.exercises import ExerciseStatistics
@@ -24,11 +25,12 @@ from lfekt.tracing.loading import load_bundle
 from lfekt.tracing.predictor import DAY, Given, Mastery, Predictor
 from lfekt.tracing.state import State
 from lfekt.tracing.values import Id, Moment
-from lfekt.training.bundle import Bundle
+from lfekt.training.bundle import STARTER, Bundle
 
 Concepts = Iterable[Id] | Id | None
 Start = Moment | EllipsisType | None  # left out, a question is asked now; None is a time that is not known
 Candidates = Iterable[Id] | Mapping[Any, Concepts]
+_COUNTED = "statistics.safetensors"
 
 
 class Suggestion(NamedTuple):
@@ -61,16 +63,21 @@ class Tracer:
         # Building a model draws its first weights, which would move the caller's random numbers.
         with torch.random.fork_rng([]):
             tracer = cls(load_bundle(source), data)
+        if source != STARTER and (counted := Path(source).expanduser() / _COUNTED).is_file():
+            tracer = tracer.using(ExerciseStatistics.load(counted))
         # The first answer loads the compiled kernels, which no student should have to wait for.
         tracer.predict(tracer.observe(tracer.start(), "first", 1), "second")
         return tracer
 
     def save(self, folder: str | Path) -> None:
-        """Write the bundle. A folder that holds anything else is left alone."""
+        """Write the bundle, and any answers that it has counted. A folder that holds anything else is left alone."""
         folder = Path(folder)
         if folder.exists() and not _holds_only_a_bundle(folder):
             raise LfektError(f"{folder} exists and holds more than a bundle: name a new folder.")
-        self.bundle.save(folder)
+        with atomic_write(folder) as draft:
+            self.bundle.save(draft)
+            if (counted := self.statistics()).sums.present:
+                counted.save(draft / _COUNTED)
 
     @property
     def core(self) -> Predictor:
@@ -150,9 +157,9 @@ class Tracer:
                 self.version, self.predictor.statistics or Statistics(), self.predictor.learnt
             )
         table = logs.prepared(self.predictor, self.read(log))
-        if self.bundle.encoder.exercises and not clock.runs(table):
+        if self.bundle.encoder.exercises and not clock.tells(table):
             raise LfektError(
-                "This model learns exercises from answers as they end, and the log has no running clock."
+                "This model learns exercises from answers as they end, and the log has no clock."
             )
         return logs.statistics(self.predictor, table)
 
@@ -274,11 +281,11 @@ class Tracer:
         Answers after `at` are left out. By default each student is taken at the end of their last answer.
         """
         moment, read = values.moment(at, "at", self.reading), self.read(log)
-        return logs.named(logs.mastery(*self._until(read, moment), moment, all_concepts), read)
+        return logs.named(logs.mastery(*self._looking_back(read, moment), moment, all_concepts), read)
 
     def exercise_table(self, log: Any) -> pl.DataFrame:
         """`exercise, answers, share_right, difficulty, discrimination, flag`. A sound one's flag is empty."""
-        return items.describe(logs.predictions(*self._until(self.read(log), None)))
+        return items.describe(logs.predictions(self.predictor, self._until(self.read(log), None)))
 
     def report(
         self, log: Any, out: str | Path, at: Moment | None = None, *, title: str = "Class report"
@@ -287,14 +294,18 @@ class Tracer:
         from lfekt.reports import classroom
 
         moment, read = values.moment(at, "at", self.reading), self.read(log)
-        return classroom.write(*self._until(read, moment), read, moment, title, Path(out))
+        return classroom.write(*self._looking_back(read, moment), read, moment, title, Path(out))
 
-    def _until(self, log: Log, at: int | None) -> tuple[Predictor, pl.DataFrame]:
+    def _looking_back(self, log: Log, at: int | None) -> tuple[Predictor, pl.DataFrame]:
+        table = self._until(log, at)
+        return logs.learning(self.predictor, log, table, hindsight=True), table
+
+    def _until(self, log: Log, at: int | None) -> pl.DataFrame:
         table = logs.until(logs.prepared(self.predictor, log), at)
         if table.is_empty():
             first = f" by then: it begins at {logs.stamps(log.table).min()!s}" * bool(len(log.table))
             raise LfektError(f"The log has no answer{first}.")
-        return logs.learning(self.predictor, log, table, hindsight=True), table
+        return table
 
     def _candidate(self, exercise: Id, concepts: Concepts) -> tuple[str, list[str] | None]:
         unnamed = concepts is None or self.predictor.exercises_are_concepts
@@ -310,4 +321,4 @@ def _listed(ids: Any) -> Iterable[Any]:
 
 def _holds_only_a_bundle(folder: Path) -> bool:
     names = {path.name.partition(".")[0] for path in folder.iterdir()} if folder.is_dir() else None
-    return names in (set(), {"bundle", "encoder", "weights"})
+    return names is not None and (not names or names - {"statistics"} == {"bundle", "encoder", "weights"})

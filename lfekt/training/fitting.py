@@ -61,7 +61,7 @@ def _improves(
     exercises = valid.columns["exercise_key"][valid.columns.get("scored", slice(None))]
     together = np.bincount(exercises, gains - gains.mean())
     shown = gains.sum() > SHOWN * np.sqrt(max(gains @ gains, together @ together))
-    return not metrics.auc(correct, p) < metrics.auc(correct, before) and bool(shown or not small)
+    return metrics.auc(correct, p) > metrics.auc(correct, before) and bool(shown or not small)
 
 
 def fit_bundle(

@@ -122,6 +122,35 @@ def test_where_training_shows_no_gain_the_default_is_the_starter(table):
     assert kept.fits[0].epochs > kept.fits[0].best_epoch == expected.figures()["epochs"] == 0
 
 
+def test_within_one_lesson_a_prediction_uses_no_answer_that_was_under_way(starter):
+    lesson = CLASS.filter(pl.col("order") < 8).drop("answer_time")
+    lesson = lesson.with_columns(
+        start=pl.col("start").min() + pl.duration(minutes=pl.col("student").cast(int))
+    )
+    other = lesson.with_columns(correct=pl.col("correct") ^ (pl.col("student") == "30").cast(pl.Int8))
+    one, two = (starter.predict_table(each).filter(pl.col("student") != "30") for each in (lesson, other))
+    np.testing.assert_allclose(one["p"], two["p"], atol=1e-6)
+
+
+def test_a_saved_tracer_keeps_what_it_has_counted(starter, tmp_path):
+    live = starter.using(starter.statistics(CLASS))
+    for each in starter, live, live, starter:
+        each.save(tmp_path / "model")
+        assert Tracer.load(tmp_path / "model").predict_many(each.start()) == each.predict_many(each.start())
+
+
+def test_a_question_that_is_its_own_concept_keeps_its_difficulty(starter):
+    log = read_log(simulate(200, exercises=8, concepts=2, answers=8)).table.drop("concepts")
+    mastery = starter.mastery_table(log).group_by(exercise="concept").agg(pl.col("mastery").mean())
+    both = mastery.join(starter.exercise_table(log), "exercise")
+    np.testing.assert_allclose(both["mastery"], both["share_right"], atol=0.1)
+
+
+def test_one_question_discriminates_nothing(starter):
+    table = starter.exercise_table(CLASS.filter(order=0).with_columns(exercise=pl.lit("only")))
+    assert table["discrimination", "flag"].rows() == [(None, "")]
+
+
 def test_fit_needs_no_test_students():
     tracer = lfekt.fit(CLASS.filter(pl.col("student").is_in(["3", "4"])))
     assert tracer.scores == {} and auc(tracer.predict_table(CLASS)) > 0.6

@@ -76,9 +76,7 @@ def test_live_predictions_learn_from_the_log(folder):
         tracer.using(tracer.statistics(log)).predict_table(log)
     )
     pl.read_csv(log).drop("start").write_csv(folder / "untimed.csv")
-    assert (
-        "no running clock" in command("predict", folder, "live.parquet", "--live", log="untimed.csv").stderr
-    )
+    assert "has no clock" in command("predict", folder, "live.parquet", "--live", log="untimed.csv").stderr
 
 
 @pytest.mark.parametrize("name", ["predict", "mastery"])

@@ -13,8 +13,8 @@ class PlusConfig(Config):
     # Whether a log's clock gives it exercise statistics and real time. Bundles of format 1 had neither.
     live: bool = False
     pretrained: bool = False  # whether it begins at the starter's weights, which are `live` and 64 wide
-    live_common: int = 100  # `common`, where it has them
-    live_decay: float = 4.0  # and the factor on its weight decay
+    live_common: int = 300  # `common`, where it has them
+    live_decay: float = 2.0  # and the factor on its weight decay
     without_statistics: float = share(0.25)  # the share of the sequences that train so
     outlook_weight: float = 1.0  # in the loss
     # Parts that can be turned off, to measure them. Zeros then stand in their place.
