@@ -27,10 +27,10 @@ from lfekt.simulation.learners import DAY, FIRST_DAY, simulate
 
 WITHOUT = {
     "nothing": {},
-    "clock": {"live": False},
+    "starter": {"pretrained": False},
+    "clock": {},
     "real time": dict.fromkeys(("waits", "pace"), False),
 }
-WITHOUT |= {"starter": {"pretrained": False}}
 WITHOUT |= {switch: {switch: False} for switch in SWITCHES}
 
 
@@ -109,7 +109,10 @@ def ablate(log: Path, seeds: int, parts: list[str]) -> None:
     """On the latest answers before the cut. `clock` takes away the intervals too."""
     table = table_of(log)
     fold = Fold.by_time(table.filter(Timeline.of(table).before(Plan.of(table).cuts[0])))
-    blind = {name: part.with_columns(pl.col("interval") * 0) for name, part in fold.features.items()}
+    blind = {
+        name: part.with_columns(pl.col("interval") * 0).drop("statistics", "clock", "seconds")
+        for name, part in fold.features.items()
+    }
     for part in parts:
         own, model = (
             replace(fold, features=blind) if part == "clock" else fold,

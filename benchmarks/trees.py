@@ -9,7 +9,6 @@ import numpy as np
 import polars as pl
 import torch
 
-from lfekt.evaluation import metrics
 from lfekt.evaluation.backtest import Plan
 from lfekt.evaluation.folds import LATEST
 from lfekt.features import encoding, levels
@@ -71,7 +70,7 @@ def features(table: pl.DataFrame) -> np.ndarray:
 
 
 def backtest(table: pl.DataFrame, plan: Plan) -> np.ndarray:
-    """The chance of each scored answer. The past's latest answers choose the trees' shape and number."""
+    """Each scored answer's mean chance over four shapes. The past's latest answers choose each one's size."""
     import lightgbm
 
     x, y, timeline = features(table), table["correct"].to_numpy(), Timeline.of(table)
@@ -79,13 +78,14 @@ def backtest(table: pl.DataFrame, plan: Plan) -> np.ndarray:
     inner = Timeline.of(table.filter(past)).cut(1 - LATEST)
     early, late = timeline.before(inner), timeline.since(inner) & past
 
-    def tried(shape: dict) -> tuple[float, dict, int]:
+    def chances(shape: dict) -> np.ndarray:
         train = lightgbm.Dataset(x[early], y[early])
         stop = [lightgbm.early_stopping(50, verbose=False)]
         valid = [train.create_valid(x[late], y[late])]
-        trees = lightgbm.train(FIXED | shape, train, 3000, valid_sets=valid, callbacks=stop)
-        return metrics.auc(y[late], trees.predict(x[late], num_threads=1)), shape, trees.best_iteration
+        rounds = lightgbm.train(FIXED | shape, train, 3000, valid_sets=valid, callbacks=stop).best_iteration
+        trees = lightgbm.train(
+            FIXED | shape, lightgbm.Dataset(x[past], y[past]), round(rounds / (1 - LATEST))
+        )
+        return trees.predict(x[timeline.since(plan.cuts[0])], num_threads=1)
 
-    _, shape, rounds = max(map(tried, GRID), key=lambda each: each[0])
-    trees = lightgbm.train(FIXED | shape, lightgbm.Dataset(x[past], y[past]), round(rounds / (1 - LATEST)))
-    return trees.predict(x[timeline.since(plan.cuts[0])], num_threads=1)
+    return np.mean([chances(shape) for shape in GRID], 0)
