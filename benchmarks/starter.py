@@ -24,7 +24,7 @@ from lfekt.settings import Settings
 from lfekt.tracing import logs
 
 CLASS, CLASSES, ANSWERS = 30, 3, 100
-GROUPS = {5: 6, 10: 4, 30: 3, 100: 1, None: 1}  # students, and how many groups of so many are averaged
+SIZES, GROUPS = (5, 10, 30, 100), 24  # students; and the most groups of so many that are averaged
 MODELS = (OURS, "starter", "elo", "logistic")
 
 
@@ -99,20 +99,19 @@ def whole(tables: dict[str, pl.DataFrame]) -> None:
         show(log=name, **metrics.score(table["correct"].filter(scored), untrained(table)[scored]))
 
 
-def growth(tables: dict[str, pl.DataFrame], sizes: dict[int | None, int] = GROUPS) -> pl.DataFrame:
+def growth(tables: dict[str, pl.DataFrame]) -> pl.DataFrame:
     """Each model's mean backtest AUC, for each log and number of students."""
     found = []
     for name, table in tables.items():
         everyone = table["student"].n_unique()
-        for size, count in sizes.items():
-            if size is None or size < everyone:
-                each = groups(table, size or everyone, count)
-                aucs = {
-                    model: np.mean([backtest(group, model, Settings()).figures()["auc"] for group in each])
-                    for model in MODELS
-                }
-                found.append({"log": name, "students": size or everyone} | aucs)
-                show(**found[-1])
+        for size in [*(size for size in SIZES if size < everyone), everyone]:
+            each = groups(table, size, GROUPS)
+            aucs = {
+                model: np.nanmean([backtest(group, model, Settings()).figures()["auc"] for group in each])
+                for model in MODELS
+            }
+            found.append({"log": name, "students": size, "groups": len(each)} | aucs)
+            show(**found[-1])
     return pl.DataFrame(found)
 
 

@@ -32,11 +32,11 @@ def by_protocol(students: pl.Series, folds: int) -> pl.DataFrame:
     table = table.with_columns(pl.col("group").floor())
     others = table["group"].count()
     if others == len(table) or others < max(folds, 2):
+        cure = "Use fewer folds, or name" if others < len(table) else "Name"
         raise TooFewStudents(
             f"Too few students: {len(table)} give {len(table) - others} for testing and {others} for {folds} "
-            f"folds. {'Use fewer folds, or name' if others < len(table) else 'Name'} each student's part with "
-            "--split. `lfekt backtest` needs no "
-            "test students, and `lfekt report` no training."
+            f"folds. {cure} each student's part with --split. `lfekt backtest` needs no test students, and "
+            "`lfekt report` no training."
         )
     filled = table["group"].drop_nulls()
     if filled.n_unique() < 2 or filled.filter(filled < folds).n_unique() < folds:

@@ -70,7 +70,7 @@ class Tracer:
         return tracer
 
     def save(self, folder: str | Path) -> None:
-        """Write the bundle, and any answers that it has counted. A folder that holds anything else is left alone."""
+        """Write the bundle and any counted answers. A folder that holds anything else is left alone."""
         folder = Path(folder)
         if folder.exists() and not _holds_only_a_bundle(folder):
             raise LfektError(f"{folder} exists and holds more than a bundle: name a new folder.")

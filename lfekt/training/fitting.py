@@ -9,7 +9,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from lfekt.evaluation import metrics
@@ -19,8 +18,7 @@ from lfekt.kernels.backends import choose_device, choose_kernels
 from lfekt.models import registry
 from lfekt.models.base import Model
 from lfekt.settings import Settings
-from lfekt.training import inference
-from lfekt.training.batching import Windows
+from lfekt.training import inference, tuning
 from lfekt.training.bundle import Bundle
 from lfekt.training.loop import Trainer
 from lfekt.training.result import FoldResult
@@ -29,7 +27,6 @@ WARM_PATIENCE = 1
 # The share of the old weights in a warm start; the rest is fresh. With all of them, a chain of retrains
 # comes to memorise its first students.
 WARM_SHARE = 0.7
-SMALL_LOG, SHOWN = 10_000, 2.0  # under so many answers, training must gain so many standard errors
 
 
 @contextmanager
@@ -52,18 +49,6 @@ def _inherit(model: Model[Any], earlier: Model[Any]) -> None:
         values.data[tuple(map(slice, old[name].shape))].lerp_(old[name], WARM_SHARE)
 
 
-def _improves(
-    model: Model[Any], start: Model[Any], valid: Answers, windows: Windows | None, small: bool
-) -> bool:
-    """In AUC; on a `small` log, also in log loss beyond chance. Answers to one exercise may gain together."""
-    (correct, p), (_, before) = (inference.scored(each, valid, windows) for each in (model, start))
-    gains = np.log(np.where(correct, p / before, (1 - p) / (1 - before)), dtype=np.float64)
-    exercises = valid.columns["exercise_key"][valid.columns.get("scored", slice(None))]
-    together = np.bincount(exercises, gains - gains.mean())
-    shown = gains.sum() > SHOWN * np.sqrt(max(gains @ gains, together @ together))
-    return metrics.auc(correct, p) > metrics.auc(correct, before) and bool(shown or not small)
-
-
 def fit_bundle(
     name: str,
     encoder: Encoder,
@@ -84,35 +69,23 @@ def fit_bundle(
         model = spec.model(spec.config, encoder.sizes)
         warm = warm if warm and warm.is_shaped_as(name, settings) else None
         train = model.prepare(train, warm.model if warm else None)
-        tuning = model.take_pretrained()
-        start = copy.deepcopy(model) if tuning and valid else None
+        start = copy.deepcopy(model).place(place, kernels) if model.take_pretrained() else None
         if warm:
             _inherit(model, warm.model)
             recipe = replace(recipe, patience=training.patience or WARM_PATIENCE)
         model.place(place, kernels)
         windows = inference.windows_of(model, recipe.window, training.evaluate_in_windows)
         progress(f"{len(train):,} answers on {place}, {kernels.name} backend" + ", warm" * bool(warm))
-        trainer = Trainer(
-            model,
-            recipe,
-            train,
-            valid,
-            settings.seed,
-            training.batch_size,
-            windows,
-            checkpoint,
-            progress,
-            tuning,
-        )
-        done = trainer.fit()
-        if start and valid and done.curves:
-            start.place(place, kernels)
-            if not _improves(model, start, valid, windows, len(train) < SMALL_LOG):
+        options = training.batch_size, windows, checkpoint, progress
+        done = Trainer(model, recipe, train, valid, settings.seed, *options, tuning=bool(start)).fit()
+        if start and done.curves:
+            tuning.draw_back(model, start, len(train))
+            if valid and not tuning.improves(model, start, len(train), valid, windows):
                 progress("the validation answers show no gain on the starter, so its weights stay")
                 model, done.best_epoch = start, 0
         if valid is None:
             auc = math.nan
-        elif done.best_epoch:
+        elif done.best_epoch and not start:
             auc = done.curves[done.best_epoch - 1]["valid_auc"]
         else:
             auc = metrics.auc(*inference.scored(model, valid, windows))
