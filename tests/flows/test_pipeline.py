@@ -13,68 +13,11 @@ import numpy as np
 import polars as pl
 import psutil
 import pytest
-from click.testing import CliRunner
+from commands import DEFAULT, QUICK, artifact, first, lfekt, run, save
 
-from lfekt.cli.main import main
-from lfekt.servers.api import prefect_api
-from lfekt.settings import Settings
-from lfekt.simulation import layouts
-from lfekt.simulation.learners import simulate
 from lfekt.workspace import Workspace
 
 pytestmark = pytest.mark.servers
-QUICK = ("--set", "model.dim=16", "--set", "train.max_epochs=2")
-[DEFAULT] = Settings().models
-LEARNERS = simulate(160, exercises=40, concepts=5, answers=40)
-
-
-@pytest.fixture(scope="module")
-def workspace(tmp_path_factory):
-    home = tmp_path_factory.mktemp("a user's folder") / "workspace"
-    outside = {
-        name: value for name, value in os.environ.items() if not name.startswith(("PREFECT", "MLFLOW"))
-    }
-    with (
-        patch.dict(os.environ, outside | {"LFEKT_HOME": str(home)}, clear=True),
-        prefect_api(Workspace(home)),
-    ):
-        from prefect.settings import PREFECT_API_URL
-
-        os.environ["PREFECT_API_URL"] = PREFECT_API_URL.value()
-        with patch("lfekt.retraining.inbox.QUIET_SECONDS", 0):
-            yield Workspace(home)
-
-
-@pytest.fixture(scope="module")
-def mlflow(workspace):
-    from lfekt.tasks.tracking.client import connect
-
-    return connect(workspace)
-
-
-@pytest.fixture
-def log(tmp_path):
-    return save(first(40), tmp_path / "log.csv")
-
-
-def first(students):
-    return LEARNERS.filter(pl.col("student").rank("dense") <= students)
-
-
-def save(table, path):
-    layouts.write(table, "own", path)
-    return path
-
-
-def lfekt(*arguments, exit_code=0):
-    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == exit_code, result.output
-    return result
-
-
-def run(log, dataset, *options):
-    result = lfekt("run", log, "--dataset", dataset, "--folds", 2, *QUICK, "--json", *options)
-    return json.loads(result.stdout), result.stderr
 
 
 def recorded(mlflow, model):
@@ -87,12 +30,6 @@ def recorded(mlflow, model):
         each.info.run_name: (each.info.status, each.data.params, each.data.metrics | {"train_seconds": 0})
         for each in (parent, *children)
     }
-
-
-def artifact(key):
-    from prefect.artifacts import Artifact
-
-    return Artifact.get(key).data
 
 
 def test_a_run_reports_and_records_each_model_and_fold(workspace, mlflow, log):
@@ -231,57 +168,6 @@ def test_training_resumes_and_an_mlflow_outage_loses_no_model(workspace, mlflow,
     assert model["auc"] == run(log, "unbroken", "--folds", 1)[0]["models"][DEFAULT]["auc"]
 
 
-def test_nights_of_retraining(workspace, mlflow):
-    logs = workspace.dataset("nights").logs
-
-    def night(*options):
-        result = lfekt("retrain", "--dataset", "nights", "--json", "--set", "train.max_epochs=8", *options)
-        found = json.loads(result.stdout)
-        return (found["outcome"], found["champion"]), found["reason"] + result.stderr
-
-    def served():
-        return int(mlflow.get_model_version_by_alias("nights", "champion").version)
-
-    save(first(50).filter(pl.col("exercise").rank("dense") <= 30), logs / "1.csv")
-    assert night("--set", "model.dim=16")[0] == ("promoted", 1)
-    save(first(10).filter(pl.col("exercise") == first(1)["exercise"].min()), logs / "resent.csv")
-    assert night()[0] == ("unchanged", 1)
-
-    save(LEARNERS, logs / "2.csv")
-    (logs / "<b>.csv").write_text("a,b\n1,2\n")
-    # A kill between the verdict and the alias: the next run completes the promotion.
-    killed = patch("mlflow.MlflowClient.set_registered_model_alias", side_effect=OSError("killed"))
-    with killed:
-        said = lfekt("retrain", "--dataset", "nights", "--set", "train.max_epochs=8", exit_code=1).stderr
-    assert "on from version 1" in said and ", warm" in said and served() == 1
-    outcome, said = night()
-    assert outcome == ("unchanged", 2) and "set aside: <b>.csv" in said
-    assert "set aside" in artifact("nights-logs") and "<b>" not in artifact("nights-logs")
-    assert "unseen exercises" in artifact("nights-drift")
-    figures = mlflow.get_run(mlflow.get_model_version("nights", 2).run_id).data.metrics
-    assert 0.1 < figures["drift.new.share_on_unseen_exercises"] < 0.6 < figures["drift.new.champion_auc"]
-
-    coins = pl.Series(np.random.default_rng(0).integers(2, size=len(LEARNERS)))
-    save(LEARNERS.with_columns(student="bot" + pl.col("student"), correct=coins), logs / "flood.csv")
-    assert night()[0] == ("kept", 2)
-    (logs / "flood.csv").unlink()
-    outcome, said = night("--rebuild")
-    assert outcome == ("unchanged", 2) and "since version 2" in said
-
-    history = json.loads(lfekt("versions", "--dataset", "nights", "--json").stdout)
-    assert [version["verdict"] for version in history] == ["promoted", "promoted", "rejected"]
-    lfekt("promote", 1, "--dataset", "nights")
-    assert night()[0] == ("unchanged", 1) and served() == 1
-    assert "1 champion" in lfekt("versions").stdout
-    assert "no version 9" in lfekt("promote", 9, "--dataset", "nights", exit_code=1).stderr
-
-    from lfekt import Tracer
-
-    shutil.rmtree(workspace.dataset("nights").folder)  # the registry alone holds the champion
-    tracer = Tracer.load("models:/nights@champion")
-    assert 0 < tracer.predict(tracer.start(), LEARNERS["exercise"][0]) < 1
-
-
 def test_a_backtest_is_reported_and_recorded(workspace, mlflow, log):
     command = ("backtest", log, "--dataset", "a & b later", "--model", DEFAULT, "--model", "elo")
     result = lfekt(*command, *QUICK, "--every", "4w", "--json")
@@ -303,15 +189,6 @@ def test_a_backtest_is_reported_and_recorded(workspace, mlflow, log):
     assert figures["auc"] == model["auc"] and {"known_students.auc", "period.log_loss"} <= figures.keys()
     assert "no versions" in lfekt("versions", "--dataset", "a & b later", exit_code=1).stderr
     assert "No answer lies before the cut" in lfekt(*command, "--from", "2001-01-01", exit_code=1).stderr
-
-
-def test_the_champion_learns_from_every_student_and_the_folds_do_not(workspace, log):
-    from lfekt import Tracer
-
-    summary, _ = run(log, "everyone", "--set", "train.max_epochs=6")
-    sources = "models:/everyone@champion", summary["models"][DEFAULT]["bundle"]
-    champion, fold = (Tracer.load(each).bundle.notes["result"]["train_interactions"] for each in sources)
-    assert fold < summary["interactions"] / 2 and champion == summary["interactions"]
 
 
 def test_a_copied_workspace_uses_its_own_artifacts(workspace, log, tmp_path):
