@@ -123,8 +123,8 @@ def draw(found: pl.DataFrame, out: Path) -> None:
     for axes, rows in zip(figure.subplots(1, len(parts), squeeze=False)[0], parts, strict=True):
         for model, marker in zip(MODELS, "osv^", strict=True):
             axes.plot(rows[model], marker=marker, markersize=4, label=model, zorder=2 + (model == OURS))
-        axes.set_xticks(range(len(rows)), [*map(str, rows["students"][:-1]), f"all {rows['students'][-1]}"])
-        axes.set(title=rows["log"][0], xlabel="students")
+        axes.set_xticks(range(len(rows)), [*map(str, rows["students"][:-1]), "all"])
+        axes.set(title=f"{rows['log'][0]} ({rows['students'][-1]})", xlabel="students")
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(axis="y", alpha=0.3)
     figure.axes[0].set_ylabel("backtest AUC")

@@ -29,7 +29,6 @@ WITHOUT = {
     "nothing": {},
     "starter": {"pretrained": False},
     "clock": {},
-    "real time": dict.fromkeys(("waits", "pace"), False),
 }
 WITHOUT |= {switch: {switch: False} for switch in SWITCHES}
 

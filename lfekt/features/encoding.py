@@ -17,6 +17,9 @@
 `lfekt.features.live` adds three more where the encoder has totals.
 """
 
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
@@ -118,28 +121,28 @@ def encode(
     return features.with_columns(**Timed(rows).columns(statistics, hindsight=hindsight))
 
 
-def fit(training: pl.DataFrame, earlier: Encoder | None = None) -> tuple[pl.DataFrame, Encoder]:
-    """Features for the training students, and the encoder for all others. Keys of `earlier` stay."""
-    rows = Rows.of(training, earlier)
-    items = Items(rows.exercises.keys, rows.concepts.keys, rows.link_counts)
-    exercises, concepts, student, correct = (
-        rows.exercises.names,
-        rows.concepts.names,
-        rows.student,
-        rows.correct,
-    )
-    columns, totals = Timed(rows).fit()
-    features = _history(rows)
+def _fit_without_clock(rows: Rows, earlier: Encoder | None) -> tuple[pl.DataFrame, Encoder]:
+    items, correct = Items(rows.exercises.keys, rows.concepts.keys, rows.link_counts), rows.correct
+    exercises, concepts = rows.exercises.names, rows.concepts.names
     difficulty = Difficulty.fit(items, correct, len(exercises) + 1, len(concepts) + 1)
 
     def describe(held: Array) -> Array:
         own = items.select(held)
         return np.column_stack([*difficulty.without(own, correct[held]).columns(own).values()])
 
-    fitted = dict(zip(("difficulty", "support"), cross_fit(student, 2, describe).T, strict=True))
+    fitted = dict(zip(("difficulty", "support"), cross_fit(rows.student, 2, describe).T, strict=True))
     usual = _usual_concepts(items, len(exercises) + 1, earlier.usual_concepts if earlier else [])
-    encoder = Encoder(exercises, concepts, usual, difficulty, totals)
-    return features.with_columns(exercise_key=items.exercise, **fitted, **columns), encoder
+    features = _history(rows).with_columns(exercise_key=items.exercise, **fitted)
+    return features, Encoder(exercises, concepts, usual, difficulty)
+
+
+def fit(training: pl.DataFrame, earlier: Encoder | None = None) -> tuple[pl.DataFrame, Encoder]:
+    """Features for the training students, and the encoder for all others. Keys of `earlier` stay."""
+    rows = Rows.of(training, earlier)
+    with ThreadPoolExecutor(1) as pool:
+        live = pool.submit(Timed(rows).fit)
+        (features, encoder), (columns, totals) = _fit_without_clock(rows, earlier), live.result()
+    return features.with_columns(**columns), replace(encoder, totals=totals)
 
 
 def _array(column: pl.Series) -> Array:
