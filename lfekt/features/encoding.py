@@ -17,7 +17,6 @@
 `lfekt.features.live` adds three more where the encoder has totals.
 """
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -139,9 +138,8 @@ def _fit_without_clock(rows: Rows, earlier: Encoder | None) -> tuple[pl.DataFram
 def fit(training: pl.DataFrame, earlier: Encoder | None = None) -> tuple[pl.DataFrame, Encoder]:
     """Features for the training students, and the encoder for all others. Keys of `earlier` stay."""
     rows = Rows.of(training, earlier)
-    with ThreadPoolExecutor(1) as pool:
-        live = pool.submit(Timed(rows).fit)
-        (features, encoder), (columns, totals) = _fit_without_clock(rows, earlier), live.result()
+    columns, totals = Timed(rows).fit()
+    features, encoder = _fit_without_clock(rows, earlier)
     return features.with_columns(**columns), replace(encoder, totals=totals)
 
 

@@ -28,6 +28,7 @@ GOOD_CHANCE = 0.7  # of success, on an exercise that is worth setting
 CANDIDATES = 50  # exercises of a concept that are tried for a student
 REVIEWED = 3  # concepts suggested for the class, and for each student
 WEAKEST = 10
+FEW = 0.2  # under this share of figures with enough answers, all count
 NAMED = 8  # students listed under a concept
 
 
@@ -127,17 +128,19 @@ def _concepts(students: list[Student], names: dict[str, str]) -> list[Concept]:
     for student in students:
         for concept, each in student.concepts.items():
             scores[concept][student.name] = each
-    found = []
+    found, enough = [], [each.enough for by_student in scores.values() for each in by_student.values()]
+    thin = sum(enough) < FEW * len(enough)  # as in a quiz: the few who took it thrice are not the class
     for concept, by_student in scores.items():
-        ranked = sorted(_counted(by_student).items(), key=lambda pair: pair[1].mastery)
+        ranked = sorted(
+            (by_student if thin else _counted(by_student)).items(), key=lambda pair: pair[1].mastery
+        )
         percents, first = [_percent(each.mastery) for _, each in ranked], ranked[0][1]
         levels = np.bincount(np.searchsorted(LEVELS, percents, "right"), minlength=3).tolist()
         weakest = [name for name, _ in ranked[: min(levels[0], NAMED)]]
         name = names.get(concept, first.name)
         name = f"Concept {name}" if name.isdigit() else name
-        found.append(
-            Concept(concept, name, len(by_student), round(fmean(percents)), levels, weakest, first.enough)
-        )
+        sure = first.enough and not thin
+        found.append(Concept(concept, name, len(by_student), round(fmean(percents)), levels, weakest, sure))
     return sorted(found, key=lambda concept: (-concept.met, natural(concept.name.casefold())))
 
 
