@@ -56,17 +56,11 @@ def _on_log(ending: str, *suffixes: str) -> Callable[[Command], Command]:
             given: dict[str, Any],
             **rest: Any,
         ) -> None:
-            from lfekt.data.sources import log_files
             from lfekt.training.fitting import threads
             from lfekt.workspace import check_name, name_after
 
-            stem = Path(logs[0].removesuffix(".gz")).stem if Path(logs[0]).is_file() else None
             dataset = check_name(dataset or name_after(logs[0]))
-            out = out or Path(f"{stem or dataset}-{ending}")
-            if out.suffix.lower() not in suffixes or out.is_dir():
-                raise LfektError(f"--out must name a {' or '.join(suffixes)} file, not {out}")
-            if out.exists() and any(out.samefile(path) for path in log_files(logs) if isinstance(path, Path)):
-                raise LfektError(f"{out} is one of the logs; write the result somewhere else")
+            out = _checked(out or _named_after(logs, dataset, ending), logs, suffixes)
             tracer = _tracer(source, dataset, given)
             log = tracer.read(logs)
             if live and not tracer.learns:
@@ -81,6 +75,23 @@ def _on_log(ending: str, *suffixes: str) -> Callable[[Command], Command]:
         return loaded
 
     return decorate
+
+
+def _named_after(logs: tuple[str, ...], dataset: str, ending: str) -> Path:
+    if any(Path.cwd().is_relative_to(Path(log).resolve()) for log in logs):
+        raise LfektError("A result written here would lie among the logs: name another place with --out.")
+    stem = Path(logs[0].removesuffix(".gz")).stem if Path(logs[0]).is_file() else dataset
+    return Path(f"{stem}-{ending}")
+
+
+def _checked(out: Path, logs: tuple[str, ...], suffixes: tuple[str, ...]) -> Path:
+    from lfekt.data.sources import log_files
+
+    if out.suffix.lower() not in suffixes or out.is_dir():
+        raise LfektError(f"--out must name a {' or '.join(suffixes)} file, not {out}")
+    if out.exists() and any(out.samefile(path) for path in log_files(logs) if isinstance(path, Path)):
+        raise LfektError(f"{out} is one of the logs; write the result somewhere else")
+    return out
 
 
 def _tracer(source: str | None, dataset: str, given: dict[str, Any]) -> "Tracer":

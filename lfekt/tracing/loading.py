@@ -33,10 +33,7 @@ def load_bundle(source: str | Path) -> Bundle:
 def champion_of(dataset: str) -> str | None:
     """Its URI, if it has one. Nothing is created."""
     workspace = Workspace.locate()
-    if not (
-        workspace.own_mlflow
-        or (workspace.dataset(dataset).folder.exists() and workspace.mlflow_database.exists())
-    ):
+    if not (workspace.own_mlflow or workspace.mlflow_database.exists()):
         return None
     with _registry(workspace, f"the champion of {dataset}") as client:
         named = client.search_registered_models(f'name = "{dataset}"')

@@ -112,6 +112,7 @@ def test_the_commands_need_no_model_and_no_workspace(rows, tmp_path, monkeypatch
     written = {"7b-predictions.csv", "7b-mastery.csv", "7b-exercises.csv", "7b-report.html"}
     assert {path.name for path in tmp_path.iterdir()} == {"7b.csv", *written}
     assert len(pl.read_csv("7b-predictions.csv")) == len(rows)
+    assert "among the logs" in CliRunner().invoke(main, ["predict", "."]).stderr
 
 
 @pytest.mark.parametrize("table", [CLASS, stamped_at_ends(CLASS)])
@@ -154,7 +155,9 @@ def test_a_quiz_report_counts_the_class_and_not_only_those_who_retook_it(starter
 
 
 def test_one_question_discriminates_nothing(starter):
-    table = starter.exercise_table(CLASS.filter(order=0).with_columns(exercise=pl.lit("only")))
+    table = starter.exercise_table(
+        CLASS.filter(order=0).drop("concepts").with_columns(exercise=pl.lit("only"))
+    )
     assert table["discrimination", "flag"].rows() == [(None, "")]
 
 

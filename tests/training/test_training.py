@@ -15,6 +15,7 @@ from lfekt.kernels.backends import choose_device, choose_kernels
 from lfekt.models.registry import configure
 from lfekt.settings import Settings, TrainSettings, resolve
 from lfekt.simulation.learners import simulate
+from lfekt.training import tuning
 from lfekt.training.bundle import Bundle
 from lfekt.training.fitting import fit_bundle
 
@@ -54,9 +55,19 @@ def test_a_warm_start_keeps_what_was_learned_and_takes_new_ids(log, model):
 
 
 def test_training_stops_early_with_the_best_weights(log):
-    result = fit(log, "lfekt-plus", settings={"max_epochs": 50, "patience": 2}).notes["result"]
+    result = fit(log, "lfekt", settings={"max_epochs": 50, "patience": 2}).notes["result"]
     assert result["epochs"] < 50
     assert result["valid_auc"] == max(epoch["valid_auc"] for epoch in result["curves"]) > 0.7
+
+
+def test_a_small_logs_weights_are_drawn_back_toward_the_starters(log, monkeypatch):
+    def moved():
+        own, first = (each.model.hidden.weight for each in (fit(log, "lfekt-plus"), Bundle.starter()))
+        return (own - first).norm().item()
+
+    drawn = moved()
+    monkeypatch.setattr(tuning, "DRAWN_BACK", 0)
+    assert 0.5 < drawn / moved() < 0.6
 
 
 @MODELS
