@@ -98,7 +98,7 @@ def statistics_after(
     if encoder.totals is None:
         return None
     answered = Timed(Rows.of(interactions)).answered(timeless=timeless)
-    return Statistics.of(encoder.totals).with_log(answered.entries())
+    return Statistics.of_log(encoder.totals, answered.entries())
 
 
 def encode(

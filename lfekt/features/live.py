@@ -61,8 +61,10 @@ class Timed:
         """An answer with no time is counted only if all are taken as `timeless`."""
         table = self.rows.table
         seconds = table["answer_time"].fill_null((self._ended - table["start"].dt.epoch("us")) / 1e6)
-        settled = clock.settled(table, self._ended).fill_null(0).to_numpy()
-        ended = np.full(len(table), TIMELESS) if timeless else settled
+        if timeless:
+            ended = np.full(len(table), TIMELESS)
+        else:
+            ended = clock.settled(table, self._ended).fill_null(0).to_numpy()
         return Answered.of(self._questions(), ended, self.rows.correct, seconds.cast(pl.Float32).to_numpy())
 
     def _columns(self, described: Array) -> dict[str, pl.Series]:

@@ -116,11 +116,12 @@ class Statistics:
     def of(cls, totals: Tally) -> "Statistics":
         return cls(totals, int(totals.ended.max(initial=0)))
 
-    def with_log(self, entries: Entries) -> "Statistics":
+    @classmethod
+    def of_log(cls, totals: Tally, entries: Entries) -> "Statistics":
         """The totals and a log's answers. If it has as many up to their end, it replaces them."""
-        kept = Statistics.of(self.totals)
+        kept = cls.of(totals)
         whole = (_answers(entries.keys) & (entries.ended <= kept.totalled)).sum() >= kept.answers
-        return (Statistics() if whole else kept).after(entries)
+        return (cls() if whole else kept).after(entries)
 
     @property
     def entries(self) -> Entries:

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-PRIOR_ANSWERS = 4.0  # that a student's standing, and an exercise's difficulty, are shrunk by
+PRIOR_ANSWERS = 4.0  # that a student's standing is shrunk by
 SPREAD = 0.1  # of the true discriminations of a log's sound exercises
 DOUBT = 2.0  # the log of the odds by which its answers must favour a wrong key
 MIS_KEYED = "abler students do worse: check the key"
