@@ -1,4 +1,5 @@
-# The deployments that `lfekt up` creates.
+# The deployments that `lfekt up` creates. The worker takes one run at a time, and each dataset has a lock.
+# They have no concurrency limit, since Prefect kills a run whose lease on it lapses while a laptop sleeps.
 name: lfekt
 
 pull:
@@ -10,24 +11,20 @@ deployments:
     description: Train and score every fold. With no parameters, on each dataset in logs/.
     entrypoint: lfekt.flows.full_pipeline:full_pipeline
     work_pool: { name: lfekt }
-    concurrency_limit: { limit: 1, collision_strategy: ENQUEUE }
 
   - name: study
     description: The paper's experiments and their report. With no parameters, on each dataset in logs/.
     entrypoint: lfekt.flows.study:study
     work_pool: { name: lfekt }
-    concurrency_limit: { limit: 1, collision_strategy: ENQUEUE }
 
   - name: backtest
     description: Train on a log's past and score what came after. With no parameters, on each dataset in logs/.
     entrypoint: lfekt.flows.backtest:backtest
     work_pool: { name: lfekt }
-    concurrency_limit: { limit: 1, collision_strategy: ENQUEUE }
 
   - name: retrain
     description: Take in new logs, retrain from the champion, and promote the result if it passes the gate.
     entrypoint: lfekt.flows.retrain:retrain
     work_pool: { name: lfekt }
-    concurrency_limit: { limit: 1, collision_strategy: ENQUEUE }
     schedules:
       - { cron: "0 3 * * *", timezone: UTC, slug: nightly }

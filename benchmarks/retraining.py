@@ -1,70 +1,100 @@
-"""Retraining on a real log that arrives in instalments, against training on the whole from scratch."""
+"""Nightly retraining: on a real log that arrives by the week, and what a warm retrain costs."""
 
 import json
 import os
+import subprocess
+import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 import click
-import numpy as np
 import polars as pl
 
+from benchmarks.accuracy import OURS, name_of, show
+from lfekt.data.ingest import read_log
+from lfekt.evaluation import folds, metrics
+from lfekt.evaluation.backtest import backtest
 from lfekt.servers.api import prefect_api
+from lfekt.settings import Settings
+from lfekt.simulation.learners import simulate
 from lfekt.workspace import Workspace
 
-INSTALMENTS = 10
-OVERLAP = 0.2  # of an instalment, with the next
+ANSWER = ["student", "order"]
 
 
-@click.command(help=__doc__)
-@click.argument("log", type=Path)
-@click.option("--scatter", is_flag=True, help="Deal rows out at random, so that every history has late rows.")
-@click.option("--settings", default="{}", help="JSON.")
-def main(log: Path, scatter: bool, settings: str) -> None:
-    rows = pl.read_csv(log, infer_schema=False)
-    if scatter:
-        rows = rows.sample(fraction=1, shuffle=True, seed=0)
-    size = -(-len(rows) // INSTALMENTS)
-    with tempfile.TemporaryDirectory() as folder, prefect_api(workspace := Workspace(Path(folder))):
+@click.group(help=__doc__)
+def main() -> None:
+    os.environ.pop("MLFLOW_TRACKING_URI", None)  # a benchmark stays out of the user's servers
+    os.environ.pop("PREFECT_API_URL", None)
+
+
+def weeks_of(times: pl.Series) -> pl.Series:
+    return times.dt.truncate("1w").rank("dense")
+
+
+@main.command()
+@click.argument("logs", nargs=-1, type=Path)
+def weeks(logs: tuple[Path, ...]) -> None:
+    """Each week's champion on the next week, against the backtest's one model, on the same answers."""
+    with tempfile.TemporaryDirectory() as home, prefect_api(workspace := Workspace(Path(home))):
+        from lfekt import Tracer
         from lfekt.flows.retrain import retrain
-        from lfekt.retraining import inbox
-        from lfekt.tasks.tracking import client, versions
+        from lfekt.retraining import folder
 
-        inbox.QUIET_SECONDS = 0
+        folder.QUIET_SECONDS = 0
+        for log in logs:
+            rows, table = pl.read_csv(log, infer_schema=False), read_log(log).table
+            clock = next(name for name in ("start", "timestamp", "end") if name in rows.columns)
+            week = weeks_of(rows[clock].str.to_datetime(time_zone="UTC"))
+            never = backtest(table, OURS, Settings()).rows
+            table = table.with_columns(week=weeks_of(table.get_column("end", default=table["start"])))
+            scored = table.join(never.select(*ANSWER, "p"), ANSWER, "left", maintain_order="left")["p"]
+            (dataset := workspace.dataset(name_of(log))).logs.mkdir()
+            served, counts = [], Counter[str]()
+            for number in week.unique().sort():
+                if (later := (table["week"] == number) & scored.is_not_null()).any():
+                    champion = Tracer.load(f"models:/{dataset.name}@champion").bundle
+                    served.append(folds.predict_later(champion, table, later.to_numpy()))
+                rows.filter(week == number).write_csv(dataset.logs / f"{number}.csv")
+                outcome = retrain(dataset.name)[dataset.name]
+                counts.update([outcome["outcome"], *(alert["kind"] for alert in outcome["alerts"])])
+            show(log=dataset.name, weeks=week.max(), whole=outcome["answers"] == len(table), **counts)
+            for name, found in ("never retrained", never), ("champions", pl.concat(served)):
+                show(
+                    log=dataset.name,
+                    model=name,
+                    answers=len(found),
+                    **metrics.score(found["correct"], found["p"]),
+                )
 
-        def night(name: str, file: str, part: pl.DataFrame) -> tuple[versions.Version, float, float]:
-            dataset = workspace.dataset(name)
-            dataset.logs.mkdir(exist_ok=True)
-            part.write_csv(dataset.logs / file)
-            began = time.perf_counter(), time.process_time()
-            outcome = retrain(name, json.loads(settings))[name]
-            wall, cpu = time.perf_counter() - began[0], time.process_time() - began[1]
-            version = versions.history(dataset)[-1]
-            figures = client.connect(workspace).get_run(version.mlflow_run_id).data.metrics
-            click.echo(
-                f"{name} {file}: {version.interactions:,} answers, {outcome['outcome']}, "
-                f"AUC {version.auc:.4f}, {figures['epochs']:.0f} epochs in {figures['train_seconds']:.1f} s, "
-                f"flow {wall:.1f} s ({cpu:.1f} CPU s)"
-            )
-            return version, figures["train_seconds"], cpu
 
-        for number in np.random.default_rng(0).permutation(INSTALMENTS).tolist():
-            part = rows.slice(number * size, round(size * (1 + OVERLAP)))
-            last, *warm = night("instalments", f"{number}.csv", part.sample(fraction=1, shuffle=True, seed=1))
-        whole, *scratch = night("whole", "whole.csv", rows)
+@main.command()
+@click.argument("log", type=Path, required=False)
+def warm(log: Path | None) -> None:
+    """The command on a tenth more answers, against one on them all. By default, 1.1 million simulated."""
+    if log:
+        rows = pl.read_csv(log, infer_schema=False)
+    else:
+        rows = simulate(5500, seed=3, exercises=2000, concepts=100, answers=200).sort("start")
+        rows = rows.drop("order", "true_p", "true_skill").with_columns(pl.col("concepts").list.join("|"))
+    first = len(rows) * 10 // 11
+    with tempfile.TemporaryDirectory() as home:
 
-        # The gate scored the champion on the last table's test students, if a later challenger lost.
-        gate = client.connect(workspace).get_run(last.mlflow_run_id).data.metrics
-        champion = last.auc if last.champion else gate["gate.all.champion_auc"]
-        click.echo(f"same table: {last.data == whole.data}")
-        click.echo(f"champion's AUC {champion:.4f}, from scratch {whole.auc:.4f}")
-        click.echo(
-            f"warm/scratch: training {warm[0] / scratch[0]:.2f}, flow's CPU {warm[1] / scratch[1]:.2f}"
-        )
+        def night(name: str, part: pl.DataFrame) -> float:
+            (logs := Path(home, "logs", name)).mkdir(parents=True, exist_ok=True)
+            part.write_csv(logs / f"{len(part)}.csv")
+            time.sleep(3)  # a file that has just been written is waited for
+            command = [sys.executable, "-m", "lfekt", "retrain", "--dataset", name, "--json"]
+            began = time.perf_counter()
+            found = json.loads(subprocess.check_output(command, env=os.environ | {"LFEKT_HOME": home}))
+            show(dataset=name, seconds=(seconds := time.perf_counter() - began), **found)
+            return seconds
+
+        night("growing", rows[:first])
+        show(warm_over_scratch=night("growing", rows[first:]) / night("whole", rows))
 
 
 if __name__ == "__main__":
-    os.environ.pop("MLFLOW_TRACKING_URI", None)  # a benchmark stays out of the user's servers
-    os.environ.pop("PREFECT_API_URL", None)
     main()

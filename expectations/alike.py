@@ -71,7 +71,7 @@ def _shown(rows: pl.DataFrame, pairs: pl.DataFrame) -> pl.DataFrame:
     return rows[[index for pair in some.rows() for index in pair]]
 
 
-def repeats(rows: pl.DataFrame) -> Iterator[tuple[str, Sign]]:
+def repeats(rows: pl.DataFrame, answers: int) -> Iterator[tuple[str, Sign]]:
     """Rows that are sent again, or written once for each concept."""
     exercise = pl.col("exercise").to_physical()
     pairs = _paired(rows, exercise)
@@ -99,13 +99,13 @@ def repeats(rows: pl.DataFrame) -> Iterator[tuple[str, Sign]]:
     }
     groups |= {in_runs: (_paired(rows, _run(exercise)), pairs.clear()), "at any time": (pairs, pairs.clear())}
     for how, (some, others) in groups.items():
-        measure = _copied(some, others, len(rows))
+        measure = _copied(some, others, answers)
         if how in (
             at_once,
             untimed,
         ):  # a system may send again only its right answers, or only its wrong ones
             sides = [
-                side for side in some.partition_by("earlier") if len(side) >= max(100, NEGLIGIBLE * len(rows))
+                side for side in some.partition_by("earlier") if len(side) >= max(100, NEGLIGIBLE * answers)
             ]
             measure = max([measure, *(1.0 for side in sides if len(side.filter(~_ALIKE)) < len(side) / 200)])
         if measure > 0:
@@ -113,11 +113,13 @@ def repeats(rows: pl.DataFrame) -> Iterator[tuple[str, Sign]]:
             within = "all" if 2 * gaps.count() < len(gaps) else math.ceil(gaps.quantile(0.99) or 0)
             cause = f"{len(some):,} rows repeat an exercise {how}, {_share_alike(some)}"
             cure = f"Export each answer once, or keep the first of these: --set data.merge_repeats={within}"
-            slight = how in (*late, in_runs) and len(some) < SLIGHT * len(rows)
+            # In a part of a table, late copies may well be the only repeats.
+            late_ones = (*late, in_runs, *["at any time"] * (answers > len(rows)))
+            slight = how in late_ones and len(some) < SLIGHT * answers
             yield "copies" if slight else "repeats", Sign(measure, cause, cure, _shown(rows, some))
 
 
-def neighbours(rows: pl.DataFrame) -> Iterator[Sign]:
+def neighbours(rows: pl.DataFrame, answers: int) -> Iterator[Sign]:
     """As when a quiz's result is copied to each question, or the exercise's column is really a concept."""
     pairs = _paired(rows, pl.col("order") * 0).filter("other_exercise")
     kin = _paired(rows, pl.col("concepts").to_physical()).filter("other_exercise")
@@ -131,7 +133,7 @@ def neighbours(rows: pl.DataFrame) -> Iterator[Sign]:
             pairs.clear(),
         ),
     }.items():
-        if (measure := _copied(some, others, len(rows))) > 0:
+        if (measure := _copied(some, others, answers)) > 0:
             yield Sign(
                 measure,
                 f"{len(some):,} pairs of rows have different exercises {how}, {_share_alike(some)}",

@@ -15,7 +15,7 @@ class Subject:
 
     name: str
     rows: pl.LazyFrame
-    summary: pl.LazyFrame  # one row
+    summary: pl.LazyFrame | None  # one row
     parameters: dict[str, int] = field(default_factory=dict)  # the suite's `$PARAMETER`s
 
 
@@ -40,7 +40,8 @@ def interactions(path: Path) -> Subject:
     return Subject("interactions", rows.drop("concepts", cs.datetime()), summary)
 
 
-def features(path: Path) -> Subject:
+def features(path: Path, by_student: bool = True) -> Subject:
+    """The summary is about the parts of a split by student."""
     table = pl.scan_parquet(path, glob=False)
     scales = {
         "interval": buckets.INTERVAL,
@@ -72,4 +73,4 @@ def features(path: Path) -> Subject:
     members = table.select("student", "part").unique()
     twice = members.select(students_in_two_parts=pl.len() - pl.col("student").n_unique())
     limits = {f"last_{name}_bucket": len(scale) - 1 for name, scale in scales.items()}
-    return Subject("features", rows, twice.join(totals, how="cross"), limits)
+    return Subject("features", rows, twice.join(totals, how="cross") if by_student else None, limits)

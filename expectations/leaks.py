@@ -21,13 +21,14 @@ def _suite() -> dict[str, dict[str, Any]]:
     return {rule["kwargs"]["column"]: rule for rule in suite["expectations"]}
 
 
-def screen(table: pl.LazyFrame, reading: DataSettings) -> list[str]:
+def screen(table: pl.LazyFrame, reading: DataSettings, among: int = 1) -> list[str]:
     """Raise if a critical rule fails, and return the warnings.
 
     This applies the suite without Great Expectations, which takes longer to import than a class to train.
+    Whether a pattern is too rare to matter is judged as if it lay `among` so many times the rows.
     """
     warnings, suite = [], _suite()
-    for name, sign in strongest_signs(table, reading).items():
+    for name, sign in strongest_signs(table, reading, among).items():
         if sign.measure > suite[name]["kwargs"]["max_value"]:
             if suite[name]["severity"] == "critical":
                 raise LfektError(f"The log would show a model its labels. {sign.explained(name)}")
@@ -35,14 +36,14 @@ def screen(table: pl.LazyFrame, reading: DataSettings) -> list[str]:
     return warnings
 
 
-def strongest_signs(table: pl.LazyFrame, reading: DataSettings) -> dict[str, Sign]:
+def strongest_signs(table: pl.LazyFrame, reading: DataSettings, among: int = 1) -> dict[str, Sign]:
     """For each rule, in the suite's order."""
     limits = {name: rule["kwargs"]["max_value"] for name, rule in _suite().items()}
     trusted = {name.strip() for name in (reading.trust or "").split(",")} - {""}
     if unknown := trusted - limits.keys():
         raise LfektError(f"data.trust takes {', '.join(limits)}, not {min(unknown)!r}")
     found = {name: [Sign(0.0)] for name in limits}
-    for name, sign in _signs(_sample(table), reading):
+    for name, sign in _signs(_sample(table), reading, among):
         found[name] += [sign] * (name not in trusted)
     # Of the signs that fail, the first has the mildest cure.
     return {
@@ -51,12 +52,12 @@ def strongest_signs(table: pl.LazyFrame, reading: DataSettings) -> dict[str, Sig
     }
 
 
-def _signs(rows: pl.DataFrame, reading: DataSettings) -> Iterator[tuple[str, Sign]]:
-    yield from alike.repeats(rows)
+def _signs(rows: pl.DataFrame, reading: DataSettings, among: int) -> Iterator[tuple[str, Sign]]:
+    yield from alike.repeats(rows, among * len(rows))
     for name, found in {
         "marks": telling.marks(rows, reading),
         "ties": telling.ties(rows),
-        "neighbours": alike.neighbours(rows),
+        "neighbours": alike.neighbours(rows, among * len(rows)),
         "streaks": alike.streaks(rows),
         "gaps": telling.gaps(rows, reading),
         "ahead": telling.ahead(rows, reading),

@@ -80,7 +80,9 @@ class Validation:
 
 def validate(subject: Subject, title: str) -> Validation:
     rules = _run(subject.name, subject.rows, subject.parameters)
-    return Validation(title, rules + _run(f"{subject.name}_summary", subject.summary.collect().lazy(), {}))
+    if subject.summary is not None:
+        rules += _run(f"{subject.name}_summary", subject.summary.collect().lazy(), {})
+    return Validation(title, rules)
 
 
 def screen(table: pl.LazyFrame, reading: DataSettings) -> Validation:

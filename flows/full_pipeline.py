@@ -4,7 +4,7 @@ from typing import Any
 
 from prefect import flow
 
-from lfekt.flows import stages
+from lfekt.flows import challenges, stages
 from lfekt.settings import resolve
 from lfekt.tasks.reporting import log, publish
 from lfekt.tasks.results import Evaluation, Variant
@@ -38,7 +38,7 @@ def _run(dataset: Dataset, logs: list[str], given: dict[str, Any] | None) -> dic
     run_ids = {each.variant.name: runs.track(dataset, prepared, each) for each in evaluations}
 
     best = max(evaluations, key=lambda each: each.valid_auc)
-    outcome = stages.challenge(dataset, prepared, best, run_ids[best.variant.name])
+    outcome = challenges.from_folds(dataset, prepared, best, run_ids[best.variant.name])
 
     header = ("model", "AUC", "accuracy", "log loss", "calibration error", "epochs", "train s")
     rows = [_row(each) for each in evaluations]

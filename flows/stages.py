@@ -11,13 +11,11 @@ from prefect.runtime import flow_run
 from lfekt.data.stored import StoredTable
 from lfekt.errors import LfektError
 from lfekt.expectations.runner import Validation
-from lfekt.retraining.gate import Outcome, Verdict
 from lfekt.servers import liveness
 from lfekt.settings import Overrides, Settings, read_file
 from lfekt.tasks import featurize, gate, ingest, placement, train, validate
 from lfekt.tasks.reporting import say
 from lfekt.tasks.results import Evaluation, Prepared, Variant
-from lfekt.tasks.tracking import runs
 from lfekt.workspace import Dataset, Workspace, name_after
 
 Result = TypeVar("Result")
@@ -67,7 +65,13 @@ def on_logs(
 
 
 def read(dataset: Dataset, logs: list[str], settings: Settings) -> StoredTable:
-    return ingest.ingest(dataset, logs, settings.data) if logs else ingest.take_in(dataset, settings.data)[0]
+    """The dataset's own folder, even by name, stands for what has joined the dataset."""
+    if any(Path(log).resolve() != dataset.logs.resolve() for log in logs):
+        return ingest.ingest(dataset, logs, settings.data)
+    intake = ingest.take_in(dataset, settings.data, False, gate.read_versions(dataset)[1])
+    if intake.table is None:
+        raise LfektError(ingest.nothing_in(dataset, intake))
+    return intake.table
 
 
 def check(variants: Sequence[Variant]) -> None:
@@ -82,43 +86,30 @@ def check(variants: Sequence[Variant]) -> None:
 
 
 def screen(dataset: Dataset, table: StoredTable) -> list[Validation]:
-    return [validate.validate_interactions(dataset, table), validate.screen_for_leaks(dataset, table)]
-
-
-def prepare(
-    dataset: Dataset,
-    table: StoredTable,
-    settings: Settings,
-    *,
-    first: int | None = None,
-    warm: Path | None = None,
-) -> Prepared:
-    """Validate, split, featurize and validate again: every fold, or the `first` few."""
-    checks = screen(dataset, table)
+    """Stop if the table fails."""
+    checks = [validate.validate_interactions(dataset, table), validate.screen_for_leaks(dataset, table)]
     if any(check.failure for check in checks):
         validate.conclude(dataset, checks)
+    return checks
+
+
+def prepare(dataset: Dataset, table: StoredTable, settings: Settings) -> Prepared:
+    """Validate, split, featurize each fold and validate again."""
+    checks, features = screen(dataset, table), []
     split, folds = featurize.split(dataset, table, settings)
-    features = []
-    for fold in range(folds)[:first]:
-        features.append(featurize.featurize(dataset, table, split, fold, warm))
+    for fold in range(folds):
+        features.append(featurize.featurize(dataset, table, split, fold))
         checks.append(validate.validate_features(dataset, features[-1], fold))
     return Prepared(table, split, features, validate.conclude(dataset, checks))
 
 
-def fit(
-    dataset: Dataset,
-    prepared: Prepared,
-    variants: Sequence[Variant],
-    *,
-    warm: Path | None = None,
-    lasting: bool = True,
-) -> list[Evaluation]:
+def fit(dataset: Dataset, prepared: Prepared, variants: Sequence[Variant]) -> list[Evaluation]:
     """Train every fold of every variant, side by side, and score them. Finished folds are reused.
 
-    The first variant's `run` and `device` place them all. Results are pruned unless `lasting`.
+    The first variant's `run` and `device` place them all.
     """
     plans = [
-        [train.plan(dataset, variant, *fold, warm, lasting) for fold in enumerate(prepared.features)]
+        [train.plan(dataset, variant, *fold, True) for fold in enumerate(prepared.features)]
         for variant in variants
     ]
     jobs = {job.bundle: job for plan in plans for job in plan}  # two variants may be one and the same
@@ -126,38 +117,7 @@ def fit(
         placement.side_by_side(train.train, left, variants[0].settings, prepared.table.answers * len(left))
     if len(left) < len(jobs):
         say(f"{len(jobs) - len(left)} of {len(jobs)} folds are reused: same data, same settings")
-    return [
-        train.evaluate(dataset, variant, plan, lasting) for variant, plan in zip(variants, plans, strict=True)
-    ]
-
-
-def challenge(
-    dataset: Dataset, prepared: Prepared, challenger: Evaluation, run: str, warm: bool = False
-) -> Outcome:
-    """Measure drift, put fold 0's model before the gate, and register it with its verdict.
-
-    One that passes is first fitted again, on every student.
-    """
-    history, champion = gate.read_versions(dataset)
-    current = champion.version if champion else None
-    if known := [version for version in history if version.bundle_key == challenger.bundle.name]:
-        return Outcome("unchanged", current, f"this model is version {known[0].version}")
-    scored, drift, device = None, {}, challenger.variant.settings.device
-    try:
-        if champion:
-            scored = gate.score_champion(dataset, prepared.table, champion, device)
-            drift = gate.measure_drift(dataset, scored, champion)
-    except LfektError as error:  # such as a user's own model whose file is gone: this run's results stand
-        verdict = Verdict(False, f"the champion cannot be scored: {error}")
-    else:
-        verdict = gate.judge(dataset, prepared, challenger, scored)
-    runs.add_metrics(dataset, run, drift | verdict.figures())
-    parent = champion if warm else None
-    served = gate.complete(dataset, prepared, challenger, parent) if verdict.promoted else challenger.bundle
-    version = gate.register(dataset, prepared, challenger, served, run, verdict, parent)
-    if verdict.promoted:
-        return Outcome("promoted", version, verdict.reason)
-    return Outcome("kept", current, f"version {version} is rejected: {verdict.reason}")
+    return [train.evaluate(dataset, variant, plan) for variant, plan in zip(variants, plans, strict=True)]
 
 
 def given_for(dataset: Dataset, given: Mapping[str, Any] | None) -> list[Overrides]:

@@ -92,7 +92,7 @@ def _tune(
         variants = [
             Variant(f"{model} trial {number}", model, search.ask()) for model, search in open_.items()
         ]
-        jobs = [train.plan(dataset, variant, 0, prepared.features[0], None, False) for variant in variants]
+        jobs = [train.plan(dataset, variant, 0, prepared.features[0], False) for variant in variants]
         if left := [{"job": job, "predict": False} for job in jobs if not job.bundle.exists()]:
             placement.side_by_side(train.train, left, settings, prepared.table.answers * len(left))
         for search, job in zip(open_.values(), jobs, strict=True):

@@ -25,6 +25,11 @@ def atomic_write(target: Path) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
+def write_text(target: Path, text: str) -> None:
+    with atomic_write(target) as draft:
+        draft.write_text(text)
+
+
 def digest(path: Path) -> str:
     """The SHA-256 of a file's bytes."""
     with path.open("rb") as file:

@@ -81,6 +81,13 @@ class RunSettings:
 
 
 @dataclass(frozen=True)
+class RetrainSettings:
+    notify: str | None = _setting(pattern=r"^([\w-]+/[\w-]+)?$")  # a Prefect notification block
+    stale_days: float = _setting(10.0, gt=0)  # with no new answer, before an alert
+    keep_versions: int = _setting(10, ge=1)  # the latest so many are never pruned
+
+
+@dataclass(frozen=True)
 class Settings:
     preset: Literal["paper"] | None = None
     models: tuple[str, ...] = _setting(("lfekt-plus",), min_length=1)
@@ -92,8 +99,13 @@ class Settings:
     model: ModelSettings = field(default_factory=ModelSettings)
     train: TrainSettings = field(default_factory=TrainSettings)
     run: RunSettings = field(default_factory=RunSettings)
+    retrain: RetrainSettings = field(default_factory=RetrainSettings)
 
 
+_FORMS = {
+    "device": "use auto, cpu, cuda or cuda:N",
+    "retrain.notify": "name a block as TYPE/NAME, such as slack-webhook/alerts",
+}
 PRESETS: dict[str, Overrides] = {
     "paper": {
         "models": ["lfekt"],
@@ -190,7 +202,7 @@ def resolve(*sources: Mapping[str, Any]) -> Settings:
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"]))
-        why = "use auto, cpu, cuda or cuda:N" if key == "device" else first["msg"].lower()
+        why = _FORMS.get(key, first["msg"].lower())
         raise LfektError(f"The setting {key} cannot be {first['input']!r}: {why}") from None
     if len(set(settings.models)) < len(settings.models):
         raise LfektError(f"The setting models must name each once, not {', '.join(settings.models)}")

@@ -7,8 +7,9 @@ import json
 import os
 import re
 import shutil
+import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
@@ -16,14 +17,20 @@ from urllib.parse import quote
 from filelock import FileLock, Timeout
 
 from lfekt.errors import LfektError
-from lfekt.files import PARTIAL_PREFIX, atomic_write
+from lfekt.files import PARTIAL_PREFIX, write_text
 
-FORMAT = 1
+FORMAT = 2  # 1 is open to other users, and its ledgers know of no withdrawal. Its files open as they are
 RUNS_REMEMBERED = 3  # an intermediate result goes when this many runs have finished without it
 
 # A name is also a folder, an MLflow filter and a part of `models:/NAME@champion`.
 _REFUSED = r'/\\:@?#%"*<>|\x00-\x1f\x7f\ud800-\udfff'
 _NAME = re.compile(rf"[^{_REFUSED}.\s]([^{_REFUSED}]{{0,58}}[^{_REFUSED}.\s])?")
+_MLFLOW_PATHS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
 
 
 def check_name(name: str) -> str:
@@ -89,23 +96,40 @@ class Workspace:
     def locate(cls) -> "Workspace":
         """`LFEKT_HOME`, or else `./workspace`. Nothing is created."""
         workspace = cls(Path(os.environ.get("LFEKT_HOME") or "workspace").expanduser().resolve())
-        if workspace._stamp.exists():
-            try:
-                found = json.loads(workspace._stamp.read_text())["format"]
-            except (ValueError, KeyError, TypeError):
-                found = "unknown"
-            if found != FORMAT:
-                raise LfektError(
-                    f"The workspace {workspace.root} has format {found}, and this lfekt reads format {FORMAT}"
-                )
+        if (found := workspace._stamped().get("format", FORMAT)) not in (1, FORMAT):
+            raise LfektError(
+                f"The workspace {workspace.root} has format {found}, and this lfekt reads format {FORMAT}"
+            )
         return workspace
 
     def create(self) -> "Workspace":
+        """Make it or bring it up to date, for its owner alone."""
         self.logs.mkdir(parents=True, exist_ok=True)
-        if not self._stamp.exists():
-            with atomic_write(self._stamp) as draft:
-                draft.write_text(json.dumps({"format": FORMAT}))
+        if (mode := self.root.stat().st_mode) & 0o077:
+            self.root.chmod(mode & ~0o077)
+        if (stamp := self._stamped()) != (now := {"format": FORMAT, "root": str(self.root)}):
+            for reading in self.root.glob("datasets/*/reading.json") if "root" in stamp else ():
+                # After a move, side tables that lay in the workspace have moved with it.
+                before, after = (json.dumps(f"{each['root']}{os.sep}")[:-1] for each in (stamp, now))
+                write_text(reading, reading.read_text().replace(before, after))
+            write_text(self._stamp, json.dumps(now))
         return self
+
+    def _stamped(self) -> dict[str, object]:
+        try:
+            return {"format": "unknown"} | json.loads(self._stamp.read_text()) if self._stamp.exists() else {}
+        except (ValueError, TypeError):
+            return {"format": "unknown"}
+
+    def follow_move(self) -> None:
+        """MLflow stores absolute paths and has no call to change them. A copy must use its own."""
+        here = f"{self.mlflow_artifacts.as_uri()}/"
+        with closing(sqlite3.connect(self.mlflow_database, timeout=60)) as database, database:
+            found = database.execute("SELECT name, artifact_location FROM experiments").fetchall()
+            ours = {place.removesuffix(quote(name)) for name, place in found}
+            for before in {place for place in ours if place.endswith("/mlflow/artifacts/")} - {here}:
+                for table, column in _MLFLOW_PATHS:
+                    database.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (before, here))
 
     @property
     def _stamp(self) -> Path:
@@ -166,6 +190,10 @@ class Dataset:
     def reading_file(self) -> Path:
         return self.folder / "reading.json"
 
+    @property
+    def erased_file(self) -> Path:
+        return self.folder / "erased.json"
+
     def result(self, stage: str, *inputs: object, lasting: bool = False, suffix: str = "") -> Path:
         """The path of a stage's result on these inputs. It exists if the work has been done.
 
@@ -176,7 +204,8 @@ class Dataset:
         named = [
             each.relative_to(self.folder).as_posix() if isinstance(each, Path) else each for each in inputs
         ]
-        path = shelf / f"{stage}-{key_of(code_version(), *named)}{suffix}"
+        erased = self.erased_file.exists() and self.erased_file.read_text()  # no result outlives an erasure
+        path = shelf / f"{stage}-{key_of(code_version(), erased, *named)}{suffix}"
         if path.exists():
             os.utime(path)
         return path
@@ -208,8 +237,7 @@ class Dataset:
     def _prune(self, began: float) -> None:
         record = self.folder / "runs.json"
         starts = [*(json.loads(record.read_text()) if record.exists() else []), began][-RUNS_REMEMBERED:]
-        with atomic_write(record) as draft:
-            draft.write_text(json.dumps(starts))
+        write_text(record, json.dumps(starts))
         if len(starts) == RUNS_REMEMBERED:
             for result in self.folder.glob("cache/*"):
                 if result.stat().st_mtime < starts[0]:

@@ -11,6 +11,7 @@ from prefect import task
 from lfekt.data.stored import StoredTable
 from lfekt.evaluation import backtest
 from lfekt.files import atomic_write
+from lfekt.retraining.contest import successor
 from lfekt.tasks import placement, train
 from lfekt.tasks.reporting import prefixed, say
 from lfekt.tasks.results import Variant
@@ -49,7 +50,7 @@ def run(job: Job) -> None:
     with placement.seat(variant.settings.device) as device:
         settings = replace(variant.settings, device=device)
         done = backtest.backtest(
-            table.scan().collect(), variant.model, settings, job.plan, table.about(), progress
+            table.scan().collect(), variant.model, settings, job.plan, table.about(), progress, successor
         )
     with atomic_write(job.out) as draft:
         draft.mkdir()

@@ -9,7 +9,6 @@ from lfekt.data.stored import StoredTable
 from lfekt.data.writing import write_table
 from lfekt.errors import LfektError
 from lfekt.evaluation.folds import Fold
-from lfekt.features.encoder import Encoder
 from lfekt.features.splits import split_students
 from lfekt.files import digest
 from lfekt.settings import Settings
@@ -31,9 +30,8 @@ def split(dataset: Dataset, table: StoredTable, settings: Settings) -> tuple[Pat
 
 
 @task(persist_result=False, task_run_name="featurize fold {fold}")
-def featurize(dataset: Dataset, table: StoredTable, split: Path, fold: int, warm: Path | None) -> Path:
-    out = dataset.result("features", table.fingerprint, split, fold, warm)
+def featurize(dataset: Dataset, table: StoredTable, split: Path, fold: int) -> Path:
+    out = dataset.result("features", table.fingerprint, split, fold)
     if not out.exists():
-        parts, earlier = pl.read_parquet(split, glob=False), Encoder.load(warm) if warm else None
-        Fold.of(table.scan(), parts, fold, table.about(), earlier).save(out)
+        Fold.of(table.scan(), pl.read_parquet(split, glob=False), fold, table.about()).save(out)
     return out

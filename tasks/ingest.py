@@ -5,17 +5,14 @@ from collections.abc import Sequence
 from prefect import task
 
 from lfekt.data import ingest as reader
+from lfekt.data.erased import Erased
 from lfekt.data.sources import log_files
 from lfekt.data.stored import StoredTable, contents
-from lfekt.errors import LfektError
 from lfekt.retraining import inbox
+from lfekt.retraining.champion import Champion
 from lfekt.settings import DataSettings
 from lfekt.tasks.reporting import publish, say
 from lfekt.workspace import Dataset
-
-
-class NothingToRead(LfektError):
-    """No whole, readable log has arrived yet."""
 
 
 @task(persist_result=False)
@@ -23,21 +20,30 @@ def ingest(dataset: Dataset, logs: Sequence[str], settings: DataSettings) -> Sto
     out = dataset.result("table", contents(log_files(logs), settings), settings)
     if out.exists():
         say("The logs are unchanged, so their table is reused")
-    table = StoredTable.at(out, lambda path: reader.ingest(logs, path, settings))
+    table = StoredTable.at(
+        out, lambda path: reader.ingest(logs, path, settings, Erased.load(dataset.erased_file))
+    )
     inbox.propose_reading(dataset, table.reading())
     say(*table.lines())
     return table
 
 
 @task(persist_result=False, name="take in")
-def take_in(dataset: Dataset, settings: DataSettings, rebuild: bool = False) -> tuple[StoredTable, list[str]]:
-    """The table of every log that has arrived so far, and the names of the files that are set aside."""
-    table, arrivals = inbox.take_in(dataset, settings, rebuild)
-    if notable := [file for file in arrivals if file.status != "known"]:
-        publish(
-            dataset, "logs", f"{len(arrivals)} files in {dataset.logs}", ("file", "status", "reason"), notable
-        )
-    if table is None:
-        raise NothingToRead(". ".join([f"There is no log to read in {dataset.logs}", *map(str, notable[:3])]))
-    say(*map(str, notable), *table.lines())
-    return table, [file.name for file in notable if file.status == "set aside"]
+def take_in(
+    dataset: Dataset, settings: DataSettings, rebuild: bool, champion: Champion | None
+) -> inbox.Intake:
+    intake = inbox.take_in(dataset, settings, rebuild, champion)
+    if notable := _notable(intake):
+        rows = [(file.name, file.status, file.reason) for file in notable]
+        publish(dataset, "logs", f"The files in {dataset.logs}", ("file", "status", "reason"), rows)
+    if intake.table:
+        say(*map(str, notable), *intake.table.lines())
+    return intake
+
+
+def nothing_in(dataset: Dataset, intake: inbox.Intake) -> str:
+    return ". ".join([f"There is no log to read in {dataset.logs}", *map(str, _notable(intake)[:3])])
+
+
+def _notable(intake: inbox.Intake) -> list[inbox.Arrival]:
+    return [file for file in intake.arrivals if file.status != "known" or file.reason]

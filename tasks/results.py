@@ -48,12 +48,11 @@ class Evaluation:
 
     @property
     def bundle(self) -> Path:
-        """Fold 0's: its students keep their parts as logs grow, so a retrain can go on from it."""
         return self.folds[0].bundle
 
     @property
     def valid_auc(self) -> float:
-        """Models are chosen by this, never on the test students that the gate will use."""
+        """Models are chosen by this, never on the test students."""
         known = [fold.training.valid_auc for fold in self.folds if math.isfinite(fold.training.valid_auc)]
         return sum(known) / max(len(known), 1)
 

@@ -1,7 +1,10 @@
 """Training and scoring."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 from prefect import task
@@ -21,11 +24,10 @@ from lfekt.workspace import Dataset
 class Job:
     """One fold of one variant: what it reads, and where its results go."""
 
+    dataset: Dataset
     variant: Variant
     fold: int
     features: Path
-    warm: Path | None
-    checkpoint: Path
     bundle: Path
     predictions: Path
 
@@ -42,13 +44,18 @@ def inputs_of(variant: Variant) -> tuple[object, ...]:
     return variant.model, own_models, settings.model, settings.train, settings.seed, settings.device
 
 
-def plan(
-    dataset: Dataset, variant: Variant, fold: int, features: Path, warm: Path | None, lasting: bool
-) -> Job:
-    bundle = dataset.result("bundle", features, *inputs_of(variant), warm, lasting=lasting)
-    checkpoint = dataset.result("checkpoint", bundle, suffix=".safetensors")
+def plan(dataset: Dataset, variant: Variant, fold: int, features: Path, lasting: bool) -> Job:
+    bundle = dataset.result("bundle", features, *inputs_of(variant), lasting=lasting)
     predictions = dataset.result("fold-predictions", bundle, suffix=".parquet")
-    return Job(variant, fold, features, warm, checkpoint, bundle, predictions)
+    return Job(dataset, variant, fold, features, bundle, predictions)
+
+
+@contextmanager
+def resumable(dataset: Dataset, bundle: Path, name: str) -> Iterator[dict[str, Any]]:
+    """The options by which the fit of a bundle reports, and goes on from its last epoch after a kill."""
+    checkpoint = dataset.result("checkpoint", bundle, suffix=".safetensors")
+    yield {"checkpoint": checkpoint, "progress": prefixed(name)}
+    checkpoint.unlink(missing_ok=True)
 
 
 @task(persist_result=False, task_run_name="train {job.variant.name} fold {job.fold}")
@@ -57,22 +64,17 @@ def train(job: Job, predict: bool = True) -> None:
     from lfekt.training.bundle import Bundle
 
     fold, variant = Fold.load(job.features), job.variant
-    progress = prefixed(f"{variant.name} fold {job.fold}")
     with placement.seat(variant.settings.device) as device:
-        if not job.bundle.exists():
-            settings, warm = replace(variant.settings, device=device), job.warm and Bundle.load(job.warm)
-            bundle = fold.fit(
-                variant.model, settings, warm=warm, checkpoint=job.checkpoint, progress=progress
-            )
-            bundle.save(job.bundle)
-        job.checkpoint.unlink(missing_ok=True)
+        with resumable(job.dataset, job.bundle, f"{variant.name} fold {job.fold}") as options:
+            if not job.bundle.exists():
+                fold.fit(variant.model, replace(variant.settings, device=device), **options).save(job.bundle)
         if predict:
             write_table(fold.test(Bundle.load(job.bundle, device)), job.predictions)
 
 
 @task(persist_result=False, task_run_name="evaluate {variant.name}")
-def evaluate(dataset: Dataset, variant: Variant, jobs: list[Job], lasting: bool) -> Evaluation:
-    out = dataset.result("predictions", *(job.bundle for job in jobs), lasting=lasting)
+def evaluate(dataset: Dataset, variant: Variant, jobs: list[Job]) -> Evaluation:
+    out = dataset.result("predictions", *(job.bundle for job in jobs), lasting=True)
     path = out / "predictions.parquet"
     if not out.exists():
         with atomic_write(out) as draft:

@@ -26,10 +26,12 @@ def screen_for_leaks(dataset: Dataset, table: StoredTable) -> Validation:
     return _once(dataset, lambda: screen(table.scan(), table.reading()), table.fingerprint, table.reading())
 
 
-@task(persist_result=False, name="validate features", task_run_name="validate features of fold {fold}")
-def validate_features(dataset: Dataset, features: Path, fold: int) -> Validation:
+@task(persist_result=False, name="validate features")
+def validate_features(dataset: Dataset, features: Path, fold: int | None) -> Validation:
+    """With no `fold`, those of a split by time."""
+    title = "features" if fold is None else f"features of fold {fold}"
     return _once(
-        dataset, lambda: validate(frames.features(features / FEATURES), f"features of fold {fold}"), features
+        dataset, lambda: validate(frames.features(features / FEATURES, fold is not None), title), features
     )
 
 

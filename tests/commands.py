@@ -35,6 +35,29 @@ def run(log, dataset, *options):
     return json.loads(result.stdout), result.stderr
 
 
+class Nights:
+    """Retrains of one dataset. Each may bring a file, and gives the outcome and the champion."""
+
+    def __init__(self, workspace, name):
+        self.dataset, self.count = workspace.dataset(name), 0
+        self.dataset.logs.mkdir(exist_ok=True)
+
+    def __call__(self, rows=None, *options, status=0):
+        if rows is not None:
+            self.count += 1
+            rows.write_csv(self.dataset.logs / f"{self.count}.csv")
+        return self.command("retrain", *options, status=status)
+
+    def command(self, *words, status=0):
+        options = "--dataset", self.dataset.name, "--json", "--set", "train.max_epochs=4"
+        result = lfekt(*words, *options, exit_code=status)
+        self.said, self.found = result.stderr, json.loads(result.stdout or "{}")
+        return self.found.get("outcome"), self.found.get("champion")
+
+    def versions(self):
+        return json.loads(lfekt("versions", "--dataset", self.dataset.name, "--json").stdout)
+
+
 def artifact(key):
     from prefect.artifacts import Artifact
 

@@ -29,7 +29,13 @@ def one_reading(parts: Sequence[Part], given: DataSettings, saved: DataSettings,
     for other in readings[1:]:
         _check_alike(readings[0], other)
     first, merged = readings[0][1], under(*(reading for _, reading in readings))
-    return replace(merged, time_format=first.time_format)
+    # A copy whose file is gone, or lacks a column that the user has since named, keeps the old name.
+    chosen = {
+        role: name
+        for role, name in (saved.columns | given.columns).items()
+        if any(each.columns.get(role) == name for _, each in readings)
+    }
+    return replace(merged, columns=merged.columns | chosen, time_format=first.time_format)
 
 
 def _check_alike(first: tuple[str, DataSettings], other: tuple[str, DataSettings]) -> None:

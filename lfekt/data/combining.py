@@ -32,6 +32,7 @@ class Log:
     candidates: pl.DataFrame
     lines: pl.Series  # where each answer is in its file
     merged: pl.DataFrame  # the `line` of rows that were merged, and the line that each went `into`
+    origins: pl.DataFrame  # for each answer, the staged table that brought it, `file`, and any `reviser`
 
     @property
     def reading(self) -> DataSettings:
@@ -56,6 +57,7 @@ def combined(
     If `alike`, they must be laid out as `saved` has it. `arrivals` ranks them, if not as they are listed.
     """
     parts = [part for table in tables for part in table.parts]
+    table_of = pl.Series([at for at, table in enumerate(tables) for _ in table.parts], dtype=pl.UInt32)
     reading = agreement.one_reading(parts, given, saved, alike)
     rows, unreadable = _gathered(tables, parts, arrivals or range(len(tables)))
     part_of_rows, aside = pl.concat([rows["part"], unreadable["part"]]), [unreadable]
@@ -95,6 +97,7 @@ def combined(
     if reading.drop_untagged:
         rows = sound(rows, pl.when(pl.col("concepts") == "").then(pl.lit(UNTAGGED)))
     candidates = _candidates(rows, waiting, reading)
+    origins = rows.select(file=table_of.gather(rows["part"]), reviser=table_of.gather(rows["reviser"]))
     rows = timeline.with_starts(rows).select(
         "student", "exercise", "concepts", "correct", "start", "answer_time", "hints", "end", "line"
     )
@@ -138,9 +141,8 @@ def combined(
     concept_names = dict(sorted((concept_names | dict(names.drop_nulls().rows())).items()))
     exercises = exercises.with_columns(members(exercises["concepts"]))
     merged = pl.concat([rows.select("line", into="line").clear(), *merger.absorbed])
-    return Log(
-        _table(rows), set_aside, concept_names, report, exercises, students, candidates, rows["line"], merged
-    )
+    accounts = candidates, rows["line"], merged, origins
+    return Log(_table(rows), set_aside, concept_names, report, exercises, students, *accounts)
 
 
 def _gathered(
@@ -179,7 +181,7 @@ def _gathered(
     rows = (
         rows.hstack(about[rows["part"]])
         .with_row_index("position")
-        .with_columns(reason=pl.lit(None, pl.Categorical))
+        .with_columns(reason=pl.lit(None, pl.Categorical), reviser=pl.lit(None, pl.UInt32))
     )
     if rows["anonymous"].any():
         number = pl.col("position").min().over("student").rank("dense").cast(pl.String).cast(pl.Categorical)

@@ -14,6 +14,7 @@ import polars as pl
 
 from lfekt.data import sources, staging
 from lfekt.data.combining import Log, combined
+from lfekt.data.erased import NO_ONE, Erased
 from lfekt.data.formats import SIDE_FILES
 from lfekt.data.raw import Raw, from_frame
 from lfekt.data.reader import Reader
@@ -29,13 +30,18 @@ METADATA_KEY = "lfekt.log"
 
 
 def read_log(
-    source: Any, settings: DataSettings = UNSET, saved: DataSettings = UNSET, *, strict: bool = False
+    source: Any,
+    settings: DataSettings = UNSET,
+    saved: DataSettings = UNSET,
+    *,
+    strict: bool = False,
+    erased: Erased = NO_ONE,
 ) -> Log:
     """Read a file, a folder, a database's URL, a list of those, or a Polars or pandas frame.
 
     What `settings` leaves open is read as the reading `saved` has it, where the log has its columns.
     """
-    reader = Reader(settings := absolute(settings), saved, strict)
+    reader = Reader(settings := absolute(settings), saved, strict, erased)
     if isinstance(source, Raw):
         tables = reader.tables([("", source)])
     elif hasattr(source, "collect_schema") or hasattr(source, "iloc"):
@@ -56,7 +62,7 @@ def absolute(settings: DataSettings) -> DataSettings:
     return replace(settings, **paths)
 
 
-def ingest(logs: Any, out: Path, settings: DataSettings = UNSET) -> Report:
+def ingest(logs: Any, out: Path, settings: DataSettings = UNSET, erased: Erased = NO_ONE) -> Report:
     """Write the interaction table to `out`, and any rows that were set aside to `set_aside_path(out)`."""
     files = sources.log_files(logs)
     own = [*files, *(getattr(settings, name) for name in SIDE_FILES)]
@@ -64,7 +70,7 @@ def ingest(logs: Any, out: Path, settings: DataSettings = UNSET) -> Report:
         raise LfektError(f"{out} is one of the logs; write the table somewhere else")
     if out.is_dir():
         raise LfektError(f"{out} is a folder; name a file for the table")
-    return _write(read_log(files, settings), out)
+    return _write(read_log(files, settings, erased=erased), out)
 
 
 def stage(path: Path, out: Path, reader: Reader) -> None:
@@ -88,7 +94,14 @@ def combine(
             tables.append(staging.load(path))
     if not any(table.parts for table in tables):
         raise LfektError("it holds no log")
-    return _write(combined(tables, absolute(settings), saved, alike=True, arrivals=arrivals), out)
+    log = combined(tables, absolute(settings), saved, alike=True, arrivals=arrivals)
+    write_table(log.origins, origins_path(out))
+    return _write(log, out)
+
+
+def origins_path(table: Path) -> Path:
+    """Where `combine` leaves `Log.origins`."""
+    return table.with_suffix(".origins.parquet")
 
 
 def set_aside_path(table: Path) -> Path:

@@ -1,7 +1,8 @@
 """Rows to answers. A duplicate or a row per concept would show a model the label that it is about to predict.
 
 Each rule looks at one student's rows alone. Rows have `position`, their place in the files; `part`, their
-file; and `arrival`, which is greater for a file that came later.
+file; and `arrival`, which is greater for a file that came later. An answer keeps the `part` of its first
+row, and gets as `reviser` that of the row which last changed its outcome.
 """
 
 from dataclasses import dataclass, field
@@ -15,6 +16,14 @@ SAME_MOMENT = pl.duration(seconds=1)  # within which a system writes the rows of
 _OUTCOME = ("correct", "answer_time", "hints")
 _HAS_SECONDS = (pl.col("time").dt.epoch("us") % 60_000_000 != 0) & (pl.col("time_is") != "order")
 _HAS_ID = (pl.col("named") & pl.col("rank").is_not_null()) | pl.col("id").is_not_null()
+_REVISER = pl.col("part").filter(pl.col("correct") != pl.col("correct").shift()).last()
+
+
+def _latest_time(name: str) -> pl.Expr:
+    """One that was only cut to the day, the minute or the second corrects nothing."""
+    times = pl.col(name).drop_nulls()
+    cut = pl.any_horizontal(times.dt.truncate(unit) == times.last() for unit in ("1d", "1h", "1m", "1s"))
+    return pl.coalesce(times.filter(cut).max(), times.last())
 
 
 def same(*names: str) -> pl.Expr:
@@ -58,12 +67,9 @@ class Merger:
             pl.when("steps").then("time"),
         ]
         key = pl.when(_HAS_ID).then(pl.struct("student", *name).hash())
-        latest = {
-            name: pl.col(name).drop_nulls().last() for name in (*_OUTCOME, "time", "start", "end", "left")
-        }
-        if rows[
-            "problem"
-        ].count():  # then an answer has several exercises, and the files' order must not choose
+        latest = {name: pl.col(name).drop_nulls().last() for name in (*_OUTCOME, "left")}
+        latest |= {name: _latest_time(name) for name in ("time", "start", "end")} | {"reviser": _REVISER}
+        if rows["problem"].count():  # then an answer has several exercises: the files' order must not choose
             latest["exercise"] = pl.col("exercise").min()
         if rows["backward"].any():  # then the later of a file's rows is the one above
             position = pl.col("position").cast(pl.Int64)
@@ -104,7 +110,7 @@ class Merger:
         placed = pl.col("rank").is_not_null() | pl.col("precise")
         outcome = pl.struct("correct", *(pl.when(~placed).then(name) for name in _OUTCOME[1:])).hash()
         sharing, twins = (
-            rows.filter(shared).with_columns(outcome=outcome, has_id=_HAS_ID),
+            _regraded(rows.filter(shared), placed & ~_HAS_ID).with_columns(outcome=outcome, has_id=_HAS_ID),
             ["slot", "outcome", "concepts"],
         )
         # Equal rows are tries if the log names or numbers them apart, or is too coarse to say otherwise.
@@ -160,6 +166,18 @@ class Merger:
 
 _LOOSE = ~pl.col("precise") & pl.col("rank").is_null() & pl.col("id").is_null()
 _UNKEYED = _LOOSE & pl.col("time").is_null()
+
+
+def _regraded(rows: pl.DataFrame, placed: pl.Expr) -> pl.DataFrame:
+    """Where files differ only on the outcome of a slot's one answer, the last to arrive is right."""
+    if rows["part"].n_unique() == 1:
+        return rows
+    rows = rows.with_columns(answer=pl.when(placed).then(pl.struct("slot", "rank", "answer_time").hash()))
+    differ = pl.col("correct").min() != pl.col("correct").max()
+    rivals = rows.drop_nulls("answer").filter(differ.over("answer")).sort("arrival", "position")
+    tries = rivals.filter(differ.over("answer", "part"))
+    last = rivals.join(tries, "answer", "anti", maintain_order="left").group_by("answer")
+    return rows.update(last.agg(pl.col("correct").last(), reviser=_REVISER), on="answer").drop("answer")
 
 
 def _with_lost_seconds(rows: pl.DataFrame) -> pl.DataFrame:

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from lfekt.data import formats, raw, reshaping, sidetables, sources
+from lfekt.data.erased import NO_ONE, Erased
 from lfekt.data.parsing import parse
 from lfekt.data.reading import UNSET, from_json, under
 from lfekt.data.recognition import Layout, NotALog, format_of, recognise
@@ -37,6 +38,7 @@ class Reader:
     given: DataSettings = UNSET
     saved: DataSettings = UNSET
     strict: bool = False
+    erased: Erased = NO_ONE
     passed_over: list[LfektError] = field(default_factory=list)  # why tables were not taken for logs
     _layouts: dict[object, Layout] = field(default_factory=dict)
     _learned: DataSettings = UNSET  # how the files so far spell their dates and numbers
@@ -114,4 +116,4 @@ class Reader:
             self._learned, DataSettings(day_first=found.day_first, decimal_comma=found.decimal_comma)
         )
         stop_if_broken(staged.set_aside, part, names, self.given, self.strict)
-        return staged
+        return self.erased.without(staged)

@@ -18,6 +18,8 @@ from lfekt.data.sources import Source, is_database
 from lfekt.files import atomic_write, digest
 from lfekt.settings import DataSettings
 
+_ROWS, _SUMMARY = "interactions.parquet", "table.json"
+
 
 @dataclass(frozen=True)
 class StoredTable:
@@ -30,13 +32,20 @@ class StoredTable:
     @classmethod
     def at(cls, folder: Path, write: Callable[[Path], object]) -> "StoredTable":
         """The table in `folder`, which `write` makes if it is not there yet."""
-        path, summary = folder / "interactions.parquet", folder / "table.json"
         if not folder.exists():
             with atomic_write(folder) as draft:
                 draft.mkdir()
-                write(draft / path.name)
-                (draft / summary.name).write_text(json.dumps(_summarise(draft / path.name)))
-        return cls(path, *json.loads(summary.read_text()))
+                write(draft / _ROWS)
+                (draft / _SUMMARY).write_text(json.dumps(_summarise(draft / _ROWS)))
+        return cls.read(folder)
+
+    @classmethod
+    def read(cls, folder: Path) -> "StoredTable":
+        return cls(folder / _ROWS, *json.loads((folder / _SUMMARY).read_text()))
+
+    def only(self, students: pl.Expr, folder: Path) -> "StoredTable":
+        about = {ingest.METADATA_KEY: pl.read_parquet_metadata(self.path)[ingest.METADATA_KEY]}
+        return self.at(folder, lambda path: self.scan().filter(students).sink_parquet(path, metadata=about))
 
     def scan(self) -> pl.LazyFrame:
         return pl.scan_parquet(self.path, glob=False)

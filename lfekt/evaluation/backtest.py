@@ -17,7 +17,7 @@ from lfekt.features import encoding
 from lfekt.features.answers import Array
 from lfekt.features.periods import Timeline, date_of
 from lfekt.settings import DataSettings, Settings
-from lfekt.training.result import FoldResult, for_warm_start
+from lfekt.training.result import FoldResult
 
 if TYPE_CHECKING:
     from lfekt.training.bundle import Bundle
@@ -33,6 +33,8 @@ SLICES = {
     "first of answers put together": pl.col("first"),
 }
 _UNITS = {"h": "hours", "d": "days", "w": "weeks"}
+# From a table with its `new` answers marked, and the model that knows the others, to the next model.
+Successor = Callable[[pl.DataFrame, "Bundle", Settings, Callable[[str], None]], "Bundle"]
 
 
 def first_cut(text: str, reading: DataSettings) -> tuple[float, int | None]:
@@ -115,7 +117,7 @@ def _check(table: pl.DataFrame, timeline: Timeline, past: Array, later: Array) -
 @dataclass(frozen=True)
 class Backtest:
     rows: pl.DataFrame  # PREDICTIONS, what SLICES read, and where each answer is `placed`
-    bundle: "Bundle"  # the last that was fitted
+    bundle: "Bundle"  # the last that served
     fits: list[FoldResult]
 
     def figures(self) -> dict[str, Any]:
@@ -134,30 +136,38 @@ def backtest(
     plan: Plan | None = None,
     about: dict[str, Any] | None = None,
     progress: Callable[[str], None] = lambda _: None,
+    successor: Successor | None = None,
 ) -> Backtest:
-    """Each fit after the first starts warm, as a nightly retrain does. No gate stands between them."""
+    """A plan with several cuts needs a `successor`."""
     timeline, cuts = Timeline.of(table), (plan or Plan.of(table)).cuts
     table = table.with_columns(placed=timeline.placed)
     stamp = pl.coalesce(name for name in ("end", "start") if name in table.columns)
     first = (stamp != stamp.shift()).fill_null(True).over("student") | (not timeline.timed)
-    table, known, fits = table.with_columns(first=first), 0, []
+    table, known = table.with_columns(first=first), np.zeros(len(table), bool)
     scored: list[pl.DataFrame] = []
-    judged = bundle = None
+    fits: list[FoldResult] = []
+    bundle: Bundle | None = None
     for cut, following in zip(cuts, [*cuts[1:], None], strict=True):
-        past, later = table.filter(timeline.before(cut)), timeline.since(cut)
+        before, later = timeline.before(cut), timeline.since(cut)
         if following:
             later &= timeline.placed < following
         if not later.any():
             continue
         if len(cuts) > 1:
             progress(f"fit {len(scored) + 1} of {len(cuts)}, as on {date_of(cut):%Y-%m-%d %H:%M}")
-        own = for_warm_start(settings, 1 - known / len(past)) if judged else settings
-        fold = folds.Fold.by_time(past, about, judged.encoder if judged else None)
-        judged, known = fold.fit(model, own, warm=judged, progress=progress), len(past)
-        bundle = folds.complete(judged, past, own, bundle, progress=progress)
-        fits += [FoldResult(**each.notes["result"]) for each in (judged, bundle)]
+        past, earlier = table.with_columns(new=~known).filter(before), bundle
+        if bundle is None:
+            judged = folds.Fold.by_time(past, about).fit(model, settings, progress=progress)
+            fits.append(FoldResult(**judged.notes["result"]))
+            bundle = folds.complete(judged, past, settings, progress=progress)
+        elif past["new"].any():
+            assert successor
+            bundle = successor(past, bundle, settings, progress)
+        if bundle is not earlier:
+            known = before
+            fits.append(FoldResult(**bundle.notes["result"]))
         news = {
-            f"new_{name}": ~pl.col(name).is_in(past[name].unique().implode())
+            f"new_{name}": ~pl.col(name).is_in(table[name].filter(known).unique().implode())
             for name in ("student", "exercise")
         }
         rows = table.filter(later).select("placed", "first", **news)

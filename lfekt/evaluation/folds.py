@@ -34,15 +34,9 @@ class Fold:
 
     @classmethod
     def of(
-        cls,
-        table: pl.LazyFrame,
-        split: pl.DataFrame,
-        number: int = 0,
-        about: dict[str, Any] | None = None,
-        earlier: Encoder | None = None,
+        cls, table: pl.LazyFrame, split: pl.DataFrame, number: int = 0, about: dict[str, Any] | None = None
     ) -> "Fold":
-        """The vocabularies of `earlier` grow."""
-        training, encoder = encoding.fit(answers_in(table, split, number, "train"), earlier)
+        training, encoder = encoding.fit(answers_in(table, split, number, "train"))
         others = {
             part: encoding.encode(answers_in(table, split, number, part), encoder) for part in PARTS[1:]
         }
@@ -50,18 +44,26 @@ class Fold:
         return cls(number, encoder, parts, about or {})
 
     @classmethod
-    def by_time(
-        cls, table: pl.DataFrame, about: dict[str, Any] | None = None, earlier: Encoder | None = None
-    ) -> "Fold":
+    def by_time(cls, table: pl.DataFrame, about: dict[str, Any] | None = None) -> "Fold":
         """The latest answers validate, and those before them train. Its test is the future."""
         timeline = Timeline.of(table)
         cut = timeline.cut(1 - LATEST)
         past, later = timeline.before(cut), timeline.since(cut)
         if not past.any() or not later.any():
             raise LfektError(f"Too few answers: {len(table):,} cannot be parted into earlier and later ones.")
-        training, encoder = encoding.fit(table.filter(past), earlier)
-        parts = {"train": training.lazy(), "valid": _leading_to(later, table, encoder).lazy()}
+        training, encoder = encoding.fit(table.filter(past))
+        parts = {
+            "train": training.lazy().with_columns(scored=True),
+            "valid": _leading_to(later, table, encoder).lazy(),
+        }
         return cls(0, encoder, parts, about or {})
+
+    @classmethod
+    def whole(cls, table: pl.DataFrame, about: dict[str, Any] | None, earlier: Encoder | None) -> "Fold":
+        """Every answer trains. The vocabularies of `earlier` grow, and any column `new` stays."""
+        training, encoder = encoding.fit(table, earlier)
+        marks = table.select(pl.selectors.by_name("new", require_all=False))
+        return cls(0, encoder, {"train": training.with_columns(*marks).lazy()}, about or {})
 
     def save(self, folder: Path) -> None:
         with atomic_write(folder) as draft:
@@ -69,15 +71,15 @@ class Fold:
             self.encoder.save(draft)
             parts = [features.with_columns(part=pl.lit(part)) for part, features in self.features.items()]
             pl.concat(parts).sink_parquet(draft / FEATURES, compression="lz4")
-            (draft / "fold.json").write_text(json.dumps({"number": self.number, "about": self.about}))
+            described = {"number": self.number, "about": self.about, "parts": list(self.features)}
+            (draft / "fold.json").write_text(json.dumps(described))
 
     @classmethod
     def load(cls, folder: Path) -> "Fold":
         rows = pl.scan_parquet(folder / FEATURES, glob=False)
-        features = {part: rows.filter(part=part).drop("part") for part in PARTS}
-        return cls(
-            encoder=Encoder.load(folder), features=features, **json.loads((folder / "fold.json").read_text())
-        )
+        described = json.loads((folder / "fold.json").read_text())
+        features = {part: rows.filter(part=part).drop("part") for part in described.pop("parts")}
+        return cls(encoder=Encoder.load(folder), features=features, **described)
 
     def answers(self, part: str) -> Answers:
         return encoding.to_answers(self.features[part].collect())
@@ -86,7 +88,7 @@ class Fold:
         """Test students are not read. `options` are those of `fit_bundle`."""
         from lfekt.training.fitting import fit_bundle
 
-        train, valid = map(self.answers, PARTS[:2])
+        train, valid = self.answers("train"), self.answers("valid") if "valid" in self.features else None
         bundle = fit_bundle(model, self.encoder, train, valid, settings, **options)
         bundle.notes |= {"fold": self.number, "reading": self.about.get("reading")}
         bundle.concept_names = self.about.get("concept_names", {})
@@ -107,13 +109,14 @@ def complete(
     """The same fit on every answer of the table, for as many epochs as `judged` needed.
 
     Training on from its weights does worse: they have already met most of the answers often enough.
+    `warm` is the bundle that `judged` started from.
     """
     from lfekt.training.fitting import fit_bundle
 
-    features, encoder = encoding.fit(table, warm.encoder if warm else None)
-    answers, epochs = encoding.to_answers(features), judged.notes["result"]["best_epoch"]
-    del features
-    settings, warm = with_epochs(settings, epochs), warm if epochs else None
+    fold = Fold.whole(table, None, warm.encoder if warm else None)
+    answers, encoder = fold.answers("train"), fold.encoder
+    del fold
+    settings = settings if warm else with_epochs(settings, judged.notes["result"]["best_epoch"])
     bundle = fit_bundle(judged.name, encoder, answers, None, settings, warm=warm, **options)
     bundle.notes, bundle.concept_names = judged.notes | bundle.notes, judged.concept_names
     bundle.notes["result"]["valid_auc"] = judged.notes["result"]["valid_auc"]
@@ -126,9 +129,9 @@ def _leading_to(scored: Array, table: pl.DataFrame, encoder: Encoder) -> pl.Data
     Each has the exercise statistics of its start, which count everyone in the table.
     """
     needed = pl.col("scored").cum_max(reverse=True).over("student")
-    own = table.with_columns(scored=scored).filter(needed)
-    return encoding.encode(own, encoder, encoding.statistics_after(table, encoder)).with_columns(
-        own["scored"]
+    table = table.with_columns(scored=scored).with_columns(needed=needed)
+    return encoding.encode_some(table, encoder, table["needed"]).with_columns(
+        table.filter("needed")["scored"]
     )
 
 

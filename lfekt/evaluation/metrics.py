@@ -1,5 +1,7 @@
 """Scores of predictions."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -20,6 +22,12 @@ def auc(correct: ArrayLike, p: ArrayLike) -> float:
     _, rank = np.unique(np.asarray(p), return_inverse=True)
     right = np.bincount(rank, np.asarray(correct, float))
     return float(auc_of_counts(np.bincount(rank) - right, right))
+
+
+def auc_error(correct: ArrayLike) -> float:
+    """The standard error of an AUC near a half, were the answers independent. One class gives infinity."""
+    right, answers = float(np.sum(np.asarray(correct, float))), np.size(correct)
+    return math.sqrt((answers + 1) / (12 * right * (answers - right))) if 0 < right < answers else math.inf
 
 
 def score(correct: ArrayLike, p: ArrayLike) -> dict[str, float]:

@@ -120,6 +120,13 @@ def encode(
     return features.with_columns(**Timed(rows).columns(statistics, hindsight=hindsight))
 
 
+def encode_some(interactions: pl.DataFrame, encoder: Encoder, chosen: pl.Series) -> pl.DataFrame:
+    """`encode` for the beginnings of some histories, with the statistics of the whole table as they stood."""
+    live = Timed(Rows.of(interactions)).fit()[0] if encoder.totals else {}
+    features = encode(interactions.filter(chosen), replace(encoder, totals=None) if live else encoder)
+    return features.with_columns(**{name: column.filter(chosen) for name, column in live.items()})
+
+
 def _fit_without_clock(rows: Rows, earlier: Encoder | None) -> tuple[pl.DataFrame, Encoder]:
     items, correct = Items(rows.exercises.keys, rows.concepts.keys, rows.link_counts), rows.correct
     exercises, concepts = rows.exercises.names, rows.concepts.names

@@ -1,4 +1,4 @@
-"""What retraining decides: which logs are new, how they differ, and whether a challenger is better.
+"""What retraining decides: which logs join a dataset, whether a challenger is better, and what to tell.
 
-May import: data, training, evaluation, polars.
+May import: data, features, training, evaluation, expectations.alike, expectations.leaks, polars.
 """

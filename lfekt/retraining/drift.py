@@ -1,4 +1,4 @@
-"""How the answers that came after the champion differ from those that it knows."""
+"""How the answers that came after the champion differ from those that it knows, and how it did on them."""
 
 import math
 from dataclasses import dataclass
@@ -7,6 +7,8 @@ import polars as pl
 
 from lfekt.evaluation import metrics
 
+FEWEST = 200  # answers that can show a model to be drifting
+BIAS = 0.1  # between the mean chance and the share that is right
 _MEASURES = {
     "answers": pl.len(),
     "students": pl.col("student").n_unique(),
@@ -39,20 +41,32 @@ class Drift:
             for name in self.old | self.new
         ]
 
-
-def measure(marked: pl.DataFrame) -> Drift:
-    """`marked` is a table with the flags of `Lineage.mark_new`, `fitted` and the predictions `champion`."""
-    old, new = marked.filter(~pl.col("new_answer")), marked.filter("new_answer")
-    # No new answer was trained on, whoever gave it. Of the old ones, only held-out students' count.
-    return Drift(_describe(old, old.filter(~pl.col("fitted"))), _describe(new, new))
+    def served(self) -> dict[str, float]:
+        """The champion's record on the new answers."""
+        names = {"answers": "answers", "auc": "champion_auc", "log_loss": "champion_log_loss"}
+        return {f"served_{name}": self.new[own] for name, own in names.items() if own in self.new}
 
 
-def _describe(answers: pl.DataFrame, scored: pl.DataFrame) -> dict[str, float]:
-    figures = answers.select(**_MEASURES).row(0, named=True)
-    scored = scored.drop_nulls("champion")
-    if scored["correct"].n_unique() == 2:
-        scores = metrics.score(scored["correct"].to_numpy(), scored["champion"].to_numpy())
-        figures |= {f"champion_{name}": value for name, value in scores.items()}
-    return {
-        name: float(value) for name, value in figures.items() if value is not None and math.isfinite(value)
-    }
+def measure(marked: pl.DataFrame, usual_auc: float) -> Drift:
+    """`marked` is a table with the columns of `Champion.marks`."""
+    old, new = (marked.filter(new=age).select(**_MEASURES).row(0, named=True) for age in (False, True))
+    old["champion_auc"] = usual_auc
+    if len(scored := marked.drop_nulls("champion")):
+        new |= {
+            f"champion_{name}": x for name, x in metrics.score(scored["correct"], scored["champion"]).items()
+        }
+    return Drift(
+        *({k: float(x) for k, x in side.items() if x is not None and math.isfinite(x)} for side in (old, new))
+    )
+
+
+def worry(correct: pl.Series, p: pl.Series, usual_auc: float) -> str | None:
+    """Why these chances, for answers that their model never met, are far worse than usual."""
+    if len(p) < FEWEST:
+        return None
+    share, expected, auc = correct.to_numpy().mean(), p.to_numpy().mean(), metrics.auc(correct, p)
+    if abs(share - expected) > BIAS + 1 / math.sqrt(len(p)):
+        return f"it expected {expected:.0%} of the latest answers to be right, and {share:.0%} were"
+    if auc + 2 * metrics.auc_error(correct) < 0.5 + (usual_auc - 0.5) * 0.6:
+        return f"its AUC on the latest answers is {auc:.2f}, and was {usual_auc:.2f}"
+    return None

@@ -18,26 +18,11 @@ class Lineage:
     folder: Path
 
     @classmethod
-    def write(
-        cls, folder: Path, interactions: Path, split: Path, shape: Overrides, parent: "Lineage | None"
-    ) -> "Lineage":
-        """The lineage of fold 0's model, which was warm-started from `parent` if there is one."""
+    def write(cls, folder: Path, interactions: pl.LazyFrame, shape: Overrides) -> "Lineage":
         folder.mkdir()
-        answers = pl.scan_parquet(interactions, glob=False).group_by(_PAIR).agg(known=pl.len())
-        answers.sort(_PAIR).sink_parquet(folder / "answers.parquet")
-        # Validation students count: they chose the epoch.
-        parts = pl.read_parquet(split, glob=False)
-        fitted = parts.filter(pl.col("fold") == 0, pl.col("part") != "test")["student"]
-        if parent:
-            fitted = pl.concat([fitted, parent.fitted_students()])
-        fitted.unique().sort().to_frame().write_parquet(folder / "fitted.parquet")
+        interactions.group_by(_PAIR).agg(known=pl.len()).sort(_PAIR).sink_parquet(folder / "answers.parquet")
         (folder / "lineage.json").write_text(json.dumps({"format": FORMAT, "recipe": shape}))
         return cls(folder)
-
-    @property
-    def judged(self) -> Path:
-        """The bundle that passed the gate, if the version's own was then fitted on every student."""
-        return self.folder / "judged"
 
     def shape(self) -> Overrides:
         """The settings that give the model its shape."""
@@ -48,22 +33,17 @@ class Lineage:
             )
         return dict(stored["recipe"])
 
-    def fitted_students(self) -> pl.Series:
-        """Everyone whose answers shaped the judged model's weights, through any number of warm starts."""
-        return pl.read_parquet(self.folder / "fitted.parquet", glob=False)["student"]
-
-    def mark_new(self, interactions: pl.DataFrame) -> pl.DataFrame:
-        """Add `new_answer`, `new_student` and `new_exercise`: what this version's table did not hold.
+    def marks(self, interactions: pl.DataFrame) -> pl.DataFrame:
+        """`new` and `new_exercise`, for each answer: what this version's table did not hold.
 
         A late row renumbers a history, so answers are counted by student and exercise, not by `order`.
         """
         known = pl.read_parquet(self.folder / "answers.parquet", glob=False)
         return (
-            interactions.join(known, on=_PAIR, how="left", maintain_order="left")
-            .with_columns(
-                new_answer=pl.int_range(pl.len()).over(_PAIR) >= pl.col("known").fill_null(0),
-                new_student=~pl.col("student").is_in(known["student"].unique().implode()),
+            interactions.select(_PAIR)
+            .join(known, on=_PAIR, how="left", maintain_order="left")
+            .select(
+                new=pl.int_range(pl.len()).over(_PAIR) >= pl.col("known").fill_null(0),
                 new_exercise=~pl.col("exercise").is_in(known["exercise"].unique().implode()),
             )
-            .drop("known")
         )

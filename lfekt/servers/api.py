@@ -38,7 +38,6 @@ def server_environment(workspace: Workspace, port: int) -> dict[str, str]:
         "PREFECT_API_URL": f"http://{HOST}:{port}/api",
         "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{quote(database(workspace).as_posix())}",
         "PREFECT_SERVER_DATABASE_TIMEOUT": "60",
-        "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
         # The API can start processes, so no web page but its own may call it.
         "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": f"http://{HOST}:{port}",
         "PREFECT_SERVER_API_CSRF_PROTECTION_ENABLED": "true",
@@ -94,7 +93,7 @@ def prefect_api(workspace: Workspace, preload: Sequence[str] = ()) -> Iterator[N
         if not url:
             url = stack.enter_context(_temporary_server(workspace, ["prefect.flow_engine", *preload]))
         stack.enter_context(connected(url))
-        stack.callback(_send_what_is_queued)
+        stack.callback(send_what_is_queued)
         liveness.crash_dead_runs(workspace)
         with liveness.tagging_runs(workspace):
             yield
@@ -106,9 +105,13 @@ def _temporary_server(workspace: Workspace, preload: Sequence[str]) -> Iterator[
     variables = server_environment(workspace, port)
     server = Service(
         "temporary Prefect server",
-        ["lfekt.servers.temporary_api", str(port)],
+        ["lfekt.servers.prefect_server", str(port), "temporary"],
         workspace.root / "servers" / "temporary.log",
-        variables | {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "ERROR"},
+        variables
+        | {
+            "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "ERROR",
+            "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+        },
         health=f"{variables['PREFECT_API_URL']}/health",
     )
     try:
@@ -123,7 +126,7 @@ def _temporary_server(workspace: Workspace, preload: Sequence[str]) -> Iterator[
         server.stop()
 
 
-def _send_what_is_queued() -> None:
+def send_what_is_queued() -> None:
     """Logs and task states travel on background threads, and the server may be about to stop."""
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker

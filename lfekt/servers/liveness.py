@@ -1,4 +1,4 @@
-"""Which flow runs are alive. Prefect leaves a killed run Running for ever, and its concurrency slot held.
+"""Which flow runs are alive. Prefect leaves a killed run Running for ever.
 
 A flow's process holds a file lock named after the run. The system frees it when the process dies.
 A run in the foreground can die before it knows its id, so it is also tagged with a lock's name.
@@ -55,7 +55,7 @@ def _tag(name: UUID) -> str:
 
 
 def crash_dead_runs(workspace: Workspace, unannounced_for: timedelta | None = None) -> list[str]:
-    """Mark as Crashed the unfinished runs whose process is gone, which frees their slots. Return their names.
+    """Mark as Crashed the unfinished runs whose process is gone. Return their names.
 
     With `unannounced_for`, also those that our worker took that long ago and that never began.
     """

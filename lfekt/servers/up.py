@@ -114,15 +114,13 @@ def _port(asked: int | None, usual: int) -> int:
 
 def _prefect_server(workspace: Workspace, port: int) -> Service:
     variables = api.server_environment(workspace, port) | {
-        # Leases in memory would be lost in a restart, and their slots never freed.
-        "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": "prefect.server.concurrency.lease_storage.filesystem",
         "PREFECT_SERVER_UI_API_URL": f"http://{HOST}:{port}/api",
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(workspace.prefect_home / "ui"),
         "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "20",
     }
     return Service(
         "Prefect server",
-        [*PREFECT, "server", "start", "--host", HOST, "--port", str(port)],
+        ["lfekt.servers.prefect_server", str(port)],
         workspace.root / "servers" / "prefect.log",
         variables,
         health=f"{variables['PREFECT_API_URL']}/health",

@@ -14,6 +14,7 @@ from lfekt.evaluation.folds import Fold, complete
 from lfekt.expectations import leaks
 from lfekt.features.splits import TooFewStudents, split_students
 from lfekt.kernels.backends import choose_device, choose_kernels
+from lfekt.retraining.contest import successor
 from lfekt.settings import DataSettings, Settings, resolve
 from lfekt.tracing.tracer import Tracer
 
@@ -50,7 +51,7 @@ def backtest(
     )
     plan = by_time.Plan.of(read.table, *by_time.first_cut(str(since), read.reading), spacing)
     progress(plan.description)
-    return by_time.backtest(read.table, chosen.models[0], chosen, plan, read.about(), progress)
+    return by_time.backtest(read.table, chosen.models[0], chosen, plan, read.about(), progress, successor)
 
 
 def fit(

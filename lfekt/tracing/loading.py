@@ -1,5 +1,6 @@
 """Finding a bundle: in a folder, or behind a `models:/` URI."""
 
+import json
 import re
 import tempfile
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from lfekt import environment
+from lfekt.data.formats import SIDE_FILES
 from lfekt.data.reading import to_json
 from lfekt.errors import LfektError
 from lfekt.settings import DataSettings, read_file, resolve
@@ -27,7 +29,19 @@ def load_bundle(source: str | Path) -> Bundle:
         bundle = Bundle.load(folder)
     if bundle.notes.get("reading") is None:
         bundle.notes["reading"] = _unsaved_reading(source, bundle.notes)
+    elif named := _URI.fullmatch(str(source)):
+        bundle.notes["reading"] |= _moved_tables(bundle.notes["reading"], named["name"])
     return bundle
+
+
+def _moved_tables(reading: dict[str, Any], name: str) -> dict[str, str]:
+    """For side tables that are not where a version's training found them, the dataset's own."""
+    gone = [kind for kind in SIDE_FILES if kind in reading and not Path(reading[kind]).is_file()]
+    if not gone or not (dataset := Workspace.locate().dataset(name)).reading_file.exists():
+        return {}
+    dataset.workspace.create()
+    saved = json.loads(dataset.reading_file.read_text())["reading"]
+    return {kind: saved[kind] for kind in gone if kind in saved}
 
 
 def champion_of(dataset: str) -> str | None:
@@ -47,7 +61,10 @@ def _registry(workspace: Workspace, wanted: str) -> Iterator[Any]:
     from mlflow.exceptions import MlflowException
 
     try:
-        yield MlflowClient(workspace.tracking_uri, workspace.tracking_uri)
+        client = MlflowClient(workspace.tracking_uri, workspace.tracking_uri)
+        if not workspace.own_mlflow:
+            workspace.follow_move()
+        yield client
     except MlflowException as error:
         raise LfektError(f"Cannot load {wanted}: {str(error).splitlines()[0]}") from error
 

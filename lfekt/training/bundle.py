@@ -10,10 +10,10 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save, save_file
 
-from lfekt.errors import LfektError
+from lfekt.errors import DamagedBundle, LfektError
 from lfekt.features.answers import OPTIONAL
 from lfekt.features.encoder import NO_IDS, Encoder
-from lfekt.files import atomic_write
+from lfekt.files import atomic_write, digest
 from lfekt.kernels.backends import choose_device, choose_kernels
 from lfekt.models import registry
 from lfekt.models.base import Model
@@ -21,7 +21,16 @@ from lfekt.settings import Settings
 from lfekt.training.batching import Windows
 
 STARTER = "starter"
-FORMAT = 2  # 1 has no exercise statistics
+FORMAT = 2  # 1 has no exercise statistics, and no checksum
+_FILES = ("weights.safetensors", "encoder.json", "encoder.safetensors")
+
+
+def _checksum(folder: Path, description: dict[str, Any]) -> str:
+    """Of all that decides a prediction from given features."""
+    covered = [description[key] for key in ("model", "config", "windows")] + [
+        digest(folder / f) for f in _FILES
+    ]
+    return hashlib.sha256(json.dumps(covered, sort_keys=True).encode()).hexdigest()
 
 
 @dataclass(eq=False)
@@ -31,7 +40,8 @@ class Bundle:
     encoder: Encoder
     windows: Windows | None = None  # how histories are cut for scoring
     concept_names: dict[str, str] = field(default_factory=dict)
-    # `fold`; the log's `reading`; `inputs`, the optional columns that it had; and `result`, of training.
+    # `fold`; the log's `reading`; `inputs`, the optional columns that it had; `result`, of training; and
+    # `afresh`, the answers of the last fit from scratch among its forebears.
     notes: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -76,9 +86,10 @@ class Bundle:
         }
         with atomic_write(Path(folder)) as draft:
             draft.mkdir()
-            (draft / "bundle.json").write_text(json.dumps(description, indent=1))
             save_file(self._weights(), draft / "weights.safetensors")
             self.encoder.save(draft)
+            description["checksum"] = _checksum(draft, description)
+            (draft / "bundle.json").write_text(json.dumps(description, indent=1))
 
     @classmethod
     def load(cls, folder: str | Path, device: str = "cpu", backend: str = "auto") -> "Bundle":
@@ -93,11 +104,13 @@ class Bundle:
                 raise LfektError(
                     f"{folder} has bundle format {description['format']}: upgrade lfekt to read it."
                 )
+            if description["format"] > 1 and description["checksum"] != _checksum(folder, description):
+                raise ValueError("its files do not match its checksum")
             spec, encoder = registry.lookup(description["model"]), Encoder.load(folder)
             model = spec.model(type(spec.config)(**description["config"]), encoder.sizes)
             model.load_state_dict(load_file(folder / "weights.safetensors"))
         except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
-            raise LfektError(f"{folder} is a damaged bundle: {str(error).splitlines()[0]}") from error
+            raise DamagedBundle(f"{folder} is a damaged bundle: {str(error).splitlines()[0]}") from error
         model.place(place, choose_kernels(backend, place)).eval()
         windows = description["windows"] and Windows(**description["windows"])
         return cls(

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -16,17 +15,12 @@ from lfekt.features.answers import OPTIONAL, Answers
 from lfekt.features.encoder import Encoder
 from lfekt.kernels.backends import choose_device, choose_kernels
 from lfekt.models import registry
-from lfekt.models.base import Model
 from lfekt.settings import Settings
 from lfekt.training import inference, tuning
+from lfekt.training import warm as warmth
 from lfekt.training.bundle import Bundle
 from lfekt.training.loop import Trainer
 from lfekt.training.result import FoldResult
-
-WARM_PATIENCE = 1
-# The share of the old weights in a warm start; the rest is fresh. With all of them, a chain of retrains
-# comes to memorise its first students.
-WARM_SHARE = 0.7
 
 
 @contextmanager
@@ -42,13 +36,6 @@ def threads(count: int) -> Iterator[None]:
         torch.set_flush_denormal(False)
 
 
-def _inherit(model: Model[Any], earlier: Model[Any]) -> None:
-    """Blend in the old weights. Vocabularies grow at the end, so the old values fill the first rows."""
-    old = earlier.state_dict()
-    for name, values in model.named_parameters():
-        values.data[tuple(map(slice, old[name].shape))].lerp_(old[name], WARM_SHARE)
-
-
 def fit_bundle(
     name: str,
     encoder: Encoder,
@@ -60,38 +47,40 @@ def fit_bundle(
     checkpoint: Path | None = None,
     progress: Callable[[str], None] = lambda _: None,
 ) -> Bundle:
-    """`warm` is started from if it is the same model with the same config."""
+    """`warm`, a bundle of the same shape, is trained on with the answers that the column `new` marks."""
     began, training, place = time.perf_counter(), settings.train, choose_device(settings.device)
     spec = registry.configure(name, settings)
     kernels, recipe = choose_kernels(training.backend, place), spec.recipe
     with threads(training.threads), torch.random.fork_rng([place] if place.type == "cuda" else []):
         torch.manual_seed(settings.seed)
         model = spec.model(spec.config, encoder.sizes)
-        warm = warm if warm and warm.is_shaped_as(name, settings) else None
         train = model.prepare(train, warm.model if warm else None)
-        start = copy.deepcopy(model).place(place, kernels) if model.take_pretrained() else None
+        known, inputs, start = len(train), [name for name in OPTIONAL if train.columns[name].any()], None
         if warm:
-            _inherit(model, warm.model)
-            recipe = replace(recipe, patience=training.patience or WARM_PATIENCE)
+            warmth.inherit(model, warm.model)
+            train = warmth.lesson(train)
+            recipe = replace(recipe, max_epochs=min(recipe.max_epochs, warmth.EPOCHS, len(train)))
+        elif model.take_pretrained():
+            start = copy.deepcopy(model).place(place, kernels)
         model.place(place, kernels)
         windows = inference.windows_of(model, recipe.window, training.evaluate_in_windows)
         progress(f"{len(train):,} answers on {place}, {kernels.name} backend" + ", warm" * bool(warm))
         options = training.batch_size, windows, checkpoint, progress
-        done = Trainer(model, recipe, train, valid, settings.seed, *options, tuning=bool(start)).fit()
+        done = Trainer(model, recipe, train, valid, settings.seed, *options, tuning=bool(start or warm)).fit()
         if start and done.curves:
             tuning.draw_back(model, start, len(train))
             if valid and not tuning.improves(model, start, len(train), valid, windows):
                 progress("the validation answers show no gain on the starter, so its weights stay")
                 model, done.best_epoch = start, 0
         if valid is None:
-            auc = math.nan
+            auc = warm.notes["result"]["valid_auc"] if warm else math.nan
         elif done.best_epoch and not start:
             auc = done.curves[done.best_epoch - 1]["valid_auc"]
         else:
             auc = metrics.auc(*inference.scored(model, valid, windows))
     seconds, ran = max(time.perf_counter() - began, done.seconds), (str(place), kernels.name, bool(warm))
-    result = FoldResult(len(done.curves), done.best_epoch, seconds, len(train), auc, *ran, done.curves)
-    inputs = [column for column in OPTIONAL if train.columns[column].any()]
+    result = FoldResult(len(done.curves), done.best_epoch, seconds, known, auc, *ran, done.curves)
     if not model.uses_statistics:
         encoder = replace(encoder, totals=None)
-    return Bundle(name, model, encoder, windows, notes={"inputs": inputs, "result": asdict(result)})
+    notes = {"inputs": inputs, "result": asdict(result), "afresh": warm.notes["afresh"] if warm else known}
+    return Bundle(name, model, encoder, windows, notes=notes)

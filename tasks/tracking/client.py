@@ -4,9 +4,7 @@ import functools
 import sqlite3
 import time
 from collections.abc import Callable
-from contextlib import closing
-from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
-from urllib.parse import quote
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from lfekt.errors import LfektError
 from lfekt.tasks.reporting import say
@@ -16,12 +14,6 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 RETRY_SECONDS = (2, 4, 8, 16, 30, 30, 30, 60)
-_PATHS = (
-    ("experiments", "artifact_location"),
-    ("runs", "artifact_uri"),
-    ("model_versions", "source"),
-    ("model_versions", "storage_location"),
-)
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -34,19 +26,16 @@ def connect(workspace: Workspace) -> "MlflowClient":
         with first_start(workspace.mlflow_database) as new:
             if new:
                 MlflowClient(workspace.tracking_uri).search_experiments()
-        _follow_move(workspace)
+        workspace.follow_move()
     return MlflowClient(workspace.tracking_uri, workspace.tracking_uri)
 
 
-def _follow_move(workspace: Workspace) -> None:
-    """MLflow stores absolute paths and has no call to change them. A copied workspace must use its own."""
-    here = f"{workspace.mlflow_artifacts.as_uri()}/"
-    with closing(sqlite3.connect(workspace.mlflow_database, timeout=60)) as database, database:
-        found = database.execute("SELECT name, artifact_location FROM experiments").fetchall()
-        ours = [place.removesuffix(quote(name)) for name, place in found if place.endswith(f"/{quote(name)}")]
-        for before in {place for place in ours if place.endswith("/mlflow/artifacts/")} - {here}:
-            for table, column in _PATHS:
-                database.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (before, here))
+def every(search: Callable[..., Any]) -> list[Any]:
+    """All pages of one of MLflow's searches."""
+    found = list(page := search(max_results=1000))
+    while page.token:
+        found += (page := search(max_results=1000, page_token=page.token))
+    return found
 
 
 def with_retries(

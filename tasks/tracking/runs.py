@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Mapping
 from importlib.metadata import version
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from prefect import task
@@ -15,6 +16,7 @@ from lfekt.servers.api import running_servers
 from lfekt.settings import as_overrides
 from lfekt.tasks.results import Evaluation, Prepared, Variant
 from lfekt.tasks.tracking.client import with_retries
+from lfekt.training.result import FoldResult
 from lfekt.workspace import Dataset, code_version, key_of
 
 if TYPE_CHECKING:
@@ -48,14 +50,7 @@ def _record(
         child = client.create_run(
             experiment, run_name=name, tags=tags | {"mlflow.parentRunId": parent}
         ).info.run_id
-        ran = {"fold": number, "device": result.device, "backend": result.backend}
-        counts = ("epochs", "best_epoch", "train_seconds", "train_interactions")
-        final = (
-            fold.scores
-            | {count: getattr(result, count) for count in counts}
-            | {"best_valid_auc": result.valid_auc}
-        )
-        _log(client, child, params | ran, {0: final} | dict(enumerate(result.curves, 1)))
+        _log_fit(client, child, params | {"fold": number}, result, fold.scores)
         if artifacts:
             client.log_artifacts(child, str(fold.bundle), "bundle")
         client.set_terminated(child)
@@ -63,10 +58,42 @@ def _record(
     return parent
 
 
+@with_retries
+def track_challenger(
+    client: "MlflowClient",
+    dataset: Dataset,
+    table: StoredTable,
+    variant: Variant,
+    bundle: Path,
+    page: Path,
+    scores: dict[str, float],
+) -> str:
+    params, tags = described(variant, table)
+    del params["folds"]
+    run, result = begin(client, dataset, f"{variant.name} retrain", tags), FoldResult.of(bundle)
+    _log_fit(client, run, params | {"protocol": "retrain", "warm": result.warm}, result, scores)
+    client.log_artifact(run, str(page))
+    client.set_terminated(run)
+    return run
+
+
+def _log_fit(
+    client: "MlflowClient", run: str, params: dict[str, object], result: FoldResult, scores: dict[str, float]
+) -> None:
+    counts = ("epochs", "best_epoch", "train_seconds", "train_interactions")
+    final = (
+        scores | {count: getattr(result, count) for count in counts} | {"best_valid_auc": result.valid_auc}
+    )
+    ran = {"device": result.device, "backend": result.backend}
+    _log(client, run, params | ran, {0: final} | dict(enumerate(result.curves, 1)))
+
+
 def described(variant: Variant, table: StoredTable) -> tuple[dict[str, object], dict[str, str]]:
     """A run's parameters and tags."""
     settings = {key: value for key, value in as_overrides(variant.settings).items() if value is not None}
-    params = {key: value for key, value in settings.items() if key != "models" and not key.startswith("run.")}
+    params = {
+        key: value for key, value in settings.items() if not key.startswith(("models", "run.", "retrain."))
+    }
     params |= {
         "model": variant.model,
         "data.fingerprint": table.fingerprint,

@@ -13,6 +13,7 @@ from lfekt.data.ingest import read_log
 from lfekt.evaluation import folds, metrics
 from lfekt.evaluation.backtest import Plan, backtest, first_cut, period, slices
 from lfekt.features.periods import date_of
+from lfekt.retraining.contest import successor
 from lfekt.settings import DataSettings, resolve
 from lfekt.simulation.learners import simulate
 
@@ -47,7 +48,7 @@ CLOCKS = {
 def test_no_prediction_moves_with_an_answer_that_had_not_ended(clock, model, every):
     table, end = CLOCKS[clock]
     plan = Plan.of(table, every=every and period(every))
-    expected = backtest(table, model, BRIEF, plan).rows
+    expected = backtest(table, model, BRIEF, plan, successor=successor).rows
     starts = table.join(expected, ANSWER, "semi")["start"].drop_nulls().sort()
     for moment in starts[len(starts) // 3], starts[-200]:
         rows = table.with_columns(open=end >= moment)
@@ -57,7 +58,7 @@ def test_no_prediction_moves_with_an_answer_that_had_not_ended(clock, model, eve
             answer_time=pl.col("answer_time") + 50 * pl.col("open"),
             hints=pl.col("hints") + pl.col("open").cast(pl.Int32),
         )
-        both = expected.join(backtest(other, model, BRIEF, plan).rows, ANSWER).join(
+        both = expected.join(backtest(other, model, BRIEF, plan, successor=successor).rows, ANSWER).join(
             rows, ANSWER, suffix="_table"
         )
         moved = (pl.col("p") - pl.col("p_right")).abs()
@@ -81,7 +82,9 @@ def test_new_exercises_are_learnt_from_the_scored_answers():
 
 def test_retraining_meets_the_new_exercises_and_scores_each_answer_once():
     once = backtest(RENEWED, "logistic", BRIEF).rows
-    weekly = backtest(RENEWED, "logistic", BRIEF, Plan.of(RENEWED, every=period("1w"))).rows
+    weekly = backtest(
+        RENEWED, "logistic", BRIEF, Plan.of(RENEWED, every=period("1w")), successor=successor
+    ).rows
     assert weekly[ANSWER].equals(once[ANSWER])
     assert 0 < weekly["new_exercise"].mean() < once["new_exercise"].mean() == 1
 

@@ -23,7 +23,7 @@ def workspace(tmp_path_factory):
         from prefect.settings import PREFECT_API_URL
 
         os.environ["PREFECT_API_URL"] = PREFECT_API_URL.value()
-        with patch("lfekt.retraining.inbox.QUIET_SECONDS", 0):
+        with patch("lfekt.retraining.folder.QUIET_SECONDS", 0):
             yield Workspace(home)
 
 

@@ -84,6 +84,8 @@ def test_a_workspace_opens_whole(stored):
     # The first export is gone from logs/, so the same table shows that its answers were kept.
     retrain = ("-m", "lfekt", "retrain", "--dataset", "maths", "--json")
     assert python(*retrain)["reason"] == "no new answers since version 2"
+    assert python(*retrain, "--rebuild")["answers"] == before[-1]["interactions"]
+    assert (stored / "workspace").stat().st_mode & 0o077 == 0
     new = pl.read_csv(stored / "later.csv").select(
         "new" + pl.col("student").cast(str), pl.exclude("student", "order")
     )
@@ -92,3 +94,7 @@ def test_a_workspace_opens_whole(stored):
     assert python("-m", "lfekt", "versions", "--json")[-1]["interactions"] == before[-1][
         "interactions"
     ] + len(new)
+    # Both released versions learned from the rotated export.
+    python("-m", "lfekt", "withdraw", "1.csv", *retrain[3:])
+    *earlier, last = python("-m", "lfekt", "versions", "--json")
+    assert all(each["barred"] for each in earlier) and last["champion"] and not last["barred"]

@@ -1,86 +1,117 @@
 import numpy as np
 import polars as pl
 import pytest
+from exports import ROWS
 
+from lfekt.data.ingest import read_log
+from lfekt.evaluation import folds
+from lfekt.features.periods import Timeline
 from lfekt.retraining import drift
+from lfekt.retraining.alerts import DAY, Watch
+from lfekt.retraining.contest import Contest, some_students, successor
 from lfekt.retraining.gate import judge
 from lfekt.retraining.lineage import Lineage
+from lfekt.settings import resolve
+from lfekt.training import tuning
+
+TABLE = read_log(ROWS).table
+LOGIT = np.random.default_rng(0).normal(1, 1.5, 4000)
 
 
-def group(new, challenger, champion, students=40, random_labels=False):
-    """Held-out answers. Each model sees the true logit through the noise given for it."""
-    rng, size = np.random.default_rng(int(new)), students * 50
-    logit = rng.normal(1, 1.5, size)
+def seen(noise=0, bias=0):
+    """The chances of a model that sees the true logit through some noise."""
+    return pl.Series(1 / (1 + np.exp(-LOGIT - bias - np.random.default_rng(1).normal(0, noise, len(LOGIT)))))
 
-    def seen(noise):
-        return 1 / (1 + np.exp(-logit - rng.normal(0, noise, size)))
 
-    columns = {
-        "student": [f"{new}{number // 50}" for number in range(size)],
-        "correct": (rng.random(size) < (0.5 if random_labels else seen(0))).astype(int),
-        "challenger": seen(challenger),
-        "champion": seen(champion),
-        "item mean": seen(4),
-    }
-    return pl.DataFrame(columns).with_columns(new_student=new, new_answer=new)
+CORRECT = (seen() > np.random.default_rng(2).random(len(LOGIT))).cast(int)
 
 
 @pytest.mark.parametrize(
-    ("earlier", "new", "reason"),
+    ("challenger", "champion", "fresher", "reason"),
     [
-        ((0.3, 1), (0.3, 1), "better overall and"),
-        ((0.3, 0.3), (0.3, 2), "better overall and"),
-        ((1.5, 0.3), (0.1, 9), "worse on earlier students"),
-        ((0.1, 9), (1.5, 0.3), "worse on new students"),
-        ((0, 0), (0, 0), "not better overall"),
-        ((8, 20), (8, 20), "does not beat the item mean"),
+        (seen(0.3), seen(1), False, "it is better"),
+        (seen(0.32), seen(0.3), True, "it is as good"),
+        (seen(0.32), seen(0.3), False, "it is no better"),
+        (seen(1), seen(0.3), True, "it is no better"),
+        (seen(0, bias=3), seen(0.5), True, "it is no better"),  # by log loss, though its AUC is higher
+        (seen(1) / 2 + 0.33, seen(0, bias=3), True, "it is no better"),  # and the reverse
+        (seen() * float("nan"), seen(1), True, "the challenger's predictions are not"),
     ],
 )
-def test_each_condition_of_the_gate(earlier, new, reason):
-    verdict = judge(pl.concat([group(False, *earlier), group(True, *new)]))
-    assert reason in verdict.reason
-    assert verdict.promoted == (reason == "better overall and")
+def test_the_gate(challenger, champion, fresher, reason):
+    rows = pl.DataFrame({"correct": CORRECT, "challenger": challenger, "champion": champion})
+    verdict = judge(rows, fresher=fresher)
+    assert verdict.reason.startswith(reason) and verdict.promoted == (
+        reason in ("it is better", "it is as good")
+    )
 
 
-def test_a_challenger_that_only_spots_a_flood_does_not_win():
-    flood = group(True, 0, 0.3, students=80, random_labels=True)
-    verdict = judge(pl.concat([group(False, 0.3, 0.3), flood.with_columns(pl.col("challenger") / 10 + 0.45)]))
-    [overall] = [each for each in verdict.comparisons if (each.group, each.rival) == ("all", "champion")]
-    assert overall.auc > overall.rival_auc
-    assert not verdict.promoted and "look random" in verdict.reason
+def test_a_first_model_must_beat_the_item_mean():
+    rows = [{"correct": CORRECT, "challenger": seen(noise), "item mean": seen(4)} for noise in (0.3, 30)]
+    assert [judge(pl.DataFrame(each)).promoted for each in rows] == [True, False]
 
 
-def test_a_first_model_must_be_sound_and_beat_the_item_mean():
-    good, poor = (group(False, noise, 0).drop("champion") for noise in (0.3, 30))
-    assert judge(good).promoted
-    for rows in poor, good.clear(), good.with_columns(challenger=float("nan")):
-        assert not judge(rows).promoted
+@pytest.mark.parametrize("clock", [True, False])
+@pytest.mark.parametrize("new", [pl.col("start") > ROWS["start"][5000], pl.col("student") < "pupil-2"])
+def test_neither_model_has_trained_on_the_answers_that_judge_them(new, clock):
+    table = TABLE.with_columns(new=new).with_columns(pl.when(clock).then("start"))
+    contest = Contest(table)
+    held_out = table.filter(contest.held_out)
+    assert held_out["new"].all() and 400 < len(held_out) <= table["new"].sum() / 2 + 10
+    assert contest.past["new"].sum() > 400 and (~contest.past["new"]).sum() == (~table["new"]).sum()
+    first = held_out.group_by("student").agg(first=pl.col("order").min())
+    assert contest.past.join(first, "student").filter(pl.col("order") >= pl.col("first")).is_empty()
 
 
-def test_lineage_knows_late_rows_and_everyone_fitted_before(tmp_path):
-    def lineage(name, parts, parent):
-        split = {"student": list(parts), "fold": 0, "part": list(parts.values())}
-        pl.DataFrame(split).write_parquet(tmp_path / "split.parquet")
-        return Lineage.write(
-            tmp_path / name, tmp_path / "old.parquet", tmp_path / "split.parquet", {}, parent
-        )
+def test_a_large_table_is_scored_by_some_whole_histories():
+    among = (TABLE["student"] < "pupil-5").to_numpy()
+    some = TABLE.filter(some_students(TABLE, 1000, among))
+    assert 1000 <= len(some) < 1200 and some["student"].max() < "pupil-5"
+    assert some.equals(TABLE.join(some, "student", "semi", maintain_order="left"))
 
-    pl.DataFrame({"student": list("aabc"), "exercise": list("xyxx")}).write_parquet(tmp_path / "old.parquet")
-    first = lineage("first", {"a": "train", "b": "test", "c": "test"}, None)
-    second = lineage("second", {"a": "test", "b": "valid", "c": "test"}, first)
-    assert second.fitted_students().to_list() == ["a", "b"]
 
-    marked = second.mark_new(pl.DataFrame({"student": list("aaaabd"), "exercise": list("zxyxxy")}))
-    assert marked["new_answer"].to_list() == [True, False, False, True, False, True]
-    assert marked["new_student"].to_list() == [False] * 5 + [True]
+@pytest.mark.parametrize(("known", "warm"), [(0.9, True), (0.999, True), (0.5, False)])
+def test_a_challenger_starts_warm_until_the_dataset_has_grown(monkeypatch, known, warm):
+    monkeypatch.setattr(tuning, "SMALL_LOG", 1000)
+    timeline, settings = Timeline.of(TABLE), resolve({"train.max_epochs": 2})
+    table = TABLE.with_columns(new=~timeline.before(timeline.cut(known)))
+    past = table.filter(~pl.col("new"))
+    champion = folds.complete(folds.Fold.by_time(past).fit("lfekt-plus", settings), past, settings)
+    served = successor(table, champion, settings, print)
+    assert (served.notes["result"]["warm"], served.notes["afresh"]) == (warm, len(past if warm else table))
+    assert served.notes["result"]["train_interactions"] == len(table)
+    if known == 0.9:
+        assert successor(table, champion, resolve({"train.learning_rate": 1}), print) is champion
 
-    outcomes = {
-        "correct": pl.Series([1, 0, 1, 1, 0, 0]),
-        "champion": pl.Series([0.9, 0.5, 0.5, 0.8, 0.5, 0.1]),
-    }
+
+def test_lineage_knows_late_rows(tmp_path):
+    old = pl.LazyFrame({"student": list("aabc"), "exercise": list("xyxx")})
+    rows = pl.DataFrame(
+        {"student": list("aaaabd"), "exercise": list("zxyxxy"), "correct": [1, 0, 1, 1, 0, 0]}
+    )
+    marks = Lineage.write(tmp_path / "lineage", old, {}).marks(rows)
+    assert marks["new"].to_list() == [True, False, False, True, False, True]
+
+    chances = pl.Series([0.9, None, None, 0.8, None, 0.1])
     found = drift.measure(
-        marked.with_columns(**outcomes, fitted=True, answer_time=5.0, hints=pl.lit(None, int))
+        rows.with_columns(*marks, champion=chances, answer_time=5.0, hints=pl.lit(None, int)), 0.7
     )
     assert (found.old["success_rate"], found.new["success_rate"]) == pytest.approx((1 / 3, 2 / 3))
-    assert (found.new["share_on_unseen_exercises"], found.new["champion_auc"]) == pytest.approx((1 / 3, 1))
-    assert "champion_auc" not in found.old and "hints_per_answer" not in found.new
+    assert (found.new["share_on_unseen_exercises"], found.served()["served_auc"]) == pytest.approx((1 / 3, 1))
+    assert "hints_per_answer" not in found.new
+
+
+def test_drift_is_a_large_fall_in_auc_or_a_large_bias():
+    assert drift.worry(CORRECT, seen(0.5), 0.82) is None
+    assert "AUC" in drift.worry(CORRECT, seen(6) / 4 + 0.53, 0.82)
+    assert "expected" in drift.worry(CORRECT, seen(0, bias=1.5), 0.82)
+
+
+def test_a_quiet_dataset_is_told_of_once_in_each_span():
+    watch = Watch()
+    assert not watch.stale("table", 10)
+    watch.changed -= 11 * DAY
+    [alert] = watch.stale("table", 10)
+    watch.told = [alert.key]
+    assert not watch.untold(watch.stale("table", 10)) and watch.untold(watch.stale("table", 5))
+    assert not watch.stale("another", 10)

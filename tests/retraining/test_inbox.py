@@ -1,114 +1,120 @@
 import polars as pl
 import pytest
+from exports import NEXT, PAST, ROWS, WEEK, arrive, night
 
-from lfekt.data.ingest import combine, read_log
+from lfekt.data import report
+from lfekt.data.ingest import read_log
 from lfekt.errors import LfektError
 from lfekt.files import digest
-from lfekt.retraining import inbox
-from lfekt.settings import DataSettings
-from lfekt.simulation import layouts
-from lfekt.simulation.learners import simulate
-from lfekt.workspace import Workspace
+from lfekt.retraining import folder, inbox
+from lfekt.retraining.ledger import Ledger
 
 
-@pytest.fixture
-def rows(tmp_path):
-    layouts.write(simulate(12, answers=30), "own", tmp_path / "whole.csv")
-    return pl.read_csv(tmp_path / "whole.csv", infer_schema=False)
+def table_of(*parts):
+    return read_log(pl.concat(parts)).table
 
 
-@pytest.fixture
-def dataset(tmp_path, monkeypatch):
-    monkeypatch.setattr(inbox, "QUIET_SECONDS", 0)
-    dataset = Workspace(tmp_path / "workspace").dataset("maths")
-    dataset.logs.mkdir(parents=True)
-    return dataset
-
-
-def take_in(dataset, rebuild=False):
-    def table(staged):
-        combine(staged, dataset.folder / "table.parquet")
-        combined = pl.read_parquet(dataset.folder / "table.parquet")
-        if "past a limit" in combined["student"]:
-            raise LfektError("the table is past a limit")
-        return combined.rows()
-
-    box = inbox.Inbox(dataset, DataSettings())
-    box.look(rebuild=rebuild)
-    return box.combine(table), {name: arrival.status for name, arrival in box.arrivals.items()}
-
-
-def test_overlapping_shuffled_and_resent_files_give_the_table_of_the_whole(dataset, rows):
-    shuffled, tenth = rows.sample(fraction=1, shuffle=True, seed=0), len(rows) // 10 + 1
+def test_overlapping_shuffled_and_resent_files_give_the_table_of_the_whole(dataset):
+    shuffled, tenth = ROWS.sample(fraction=1, shuffle=True, seed=0), len(ROWS) // 10 + 1
     for number in (3, 9, 0, 5, 1, 7, 2, 8, 6, 4):
-        shuffled.slice(number * tenth, 2 * tenth).write_csv(dataset.logs / f"day{number}.csv")
-        _, statuses = take_in(dataset)
-        assert [name for name, status in statuses.items() if status != "known"] == [f"day{number}.csv"]
+        _, said = arrive(dataset, f"day{number}.csv", shuffled.slice(number * tenth, 2 * tenth))
+        assert said == {f"day{number}.csv": "new"}
     (dataset.logs / "again.csv").write_bytes((dataset.logs / "day3.csv").read_bytes())
     before = {path: digest(path) for path in dataset.logs.iterdir()}
-    table, statuses = take_in(dataset)
-    assert table == read_log(rows).table.rows()
-    assert set(statuses.values()) == {"known"}
+    table, said = night(dataset)
+    assert table.equals(table_of(ROWS)) and not said
     assert before == {path: digest(path) for path in dataset.logs.iterdir()}
 
 
-def test_a_known_file_is_not_read_again(dataset, rows, monkeypatch):
-    rows.write_csv(dataset.logs / "a.csv")
-    take_in(dataset)
+def test_a_known_file_is_not_read_again(dataset, monkeypatch):
+    arrive(dataset, "a.csv", PAST)
     for reader in ("stage", "digest"):
         monkeypatch.delattr(inbox, reader)
-    assert len(take_in(dataset)[0]) == len(rows)
+    assert len(night(dataset)[0]) == len(PAST)
 
 
-def test_an_overwritten_export_loses_nothing_until_a_rebuild(dataset, rows):
-    for part in rows[:100], rows[100:]:
-        part.write_csv(dataset.logs / "export.csv")
-        table, _ = take_in(dataset)
-    assert len(table) == len(rows)
-    assert len(take_in(dataset, rebuild=True)[0]) == len(rows) - 100
+def test_a_rebuild_keeps_the_answers_of_rotated_exports(dataset):
+    for part in PAST, WEEK, NEXT:
+        arrive(dataset, "export.csv", part)
+    table, said = night(dataset, rebuild=True)
+    assert table.equals(table_of(ROWS))
+    assert len(said) == 2 and all("lfekt withdraw" in each for each in said.values())
+    (dataset.logs / "export.csv").unlink()
+    assert night(dataset, rebuild=True)[0].equals(table)
 
 
-def test_full_exports_that_replace_each_other_do_not_pile_up(dataset, rows):
-    for night in 1, 2, 3:
-        rows[: 100 * night].reverse().write_csv(dataset.logs / "export.csv")
-        assert len(take_in(dataset)[0]) == 100 * night
-        assert len(list(dataset.folder.glob("inbox/*.parquet"))) == 1
+def test_full_exports_do_not_pile_up_and_the_last_can_be_withdrawn(dataset):
+    for day in range(1, inbox.SPARES + 5):
+        assert len(arrive(dataset, "export.csv", ROWS[: 100 * day].reverse())[0]) == 100 * day
+    assert len(list(dataset.folder.glob("inbox/*.parquet"))) == inbox.SPARES + 1
+    assert "export.csv@" in Ledger(dataset).withdraw("export.csv")[-1]
+    assert night(dataset)[0].equals(table_of(ROWS[: 100 * (day - 1)]))
 
 
-def test_a_file_being_written_waits_and_a_stalled_one_is_mended(dataset, rows):
-    text = rows.select(pl.exclude("exercise"), "exercise").write_csv()
+def test_a_withdrawn_file_takes_only_its_own_answers_and_can_come_back(dataset):
+    arrive(dataset, "1.csv", PAST)
+    regraded = PAST[-300:].with_columns(
+        correct=pl.col("correct") | (pl.col("exercise") == "1003").cast(pl.Int8)
+    )
+    arrive(dataset, "2.csv", pl.concat([regraded, WEEK, NEXT[:50]]))
+    whole, _ = arrive(dataset, "3.csv", NEXT)
+    for _ in range(2):
+        Ledger(dataset).withdraw(str(dataset.logs / "2.csv"))
+    (dataset.logs / "2.csv").rename(dataset.logs / "sent again.csv")
+    table, said = night(dataset, rebuild=True)
+    assert table.equals(table_of(PAST, NEXT)) and said == {"sent again.csv": "withdrawn"}
+    (dataset.logs / "sent again.csv").unlink()
+    night(dataset)
+    Ledger(dataset).admit("2.csv")
+    assert night(dataset)[0].equals(whole)
+
+
+def test_withdrawing_from_a_file_that_was_edited(dataset):
+    arrive(dataset, "a.csv", PAST)
+    PAST[500:].write_csv(dataset.logs / "a.csv")
+    with pytest.raises(LfektError, match="--earlier"):
+        Ledger(dataset).withdraw("a.csv")
+    Ledger(dataset).withdraw("a.csv", earlier=True)
+    assert night(dataset)[0].equals(table_of(PAST[500:]))
+    for name in "b.csv", "../../workspace.json", "a.csv@zz":
+        with pytest.raises(LfektError, match="met no file"):
+            Ledger(dataset).withdraw(name)
+
+
+def test_a_withdrawn_file_does_not_come_back_by_growing(dataset):
+    PAST.write_csv(dataset.logs / "a.csv")
+    Ledger(dataset).withdraw("a.csv")  # before it was ever read
+    assert night(dataset)[1] == {"a.csv": "withdrawn"}
+    assert "withdrawn" in arrive(dataset, "a.csv", ROWS)[1]["a.csv"].removeprefix("set aside")
+
+
+def test_a_file_being_written_waits_and_a_stalled_one_is_mended(dataset):
+    text = PAST.select(pl.exclude("exercise"), "exercise").write_csv()
     cut = text.index("\n", len(text) // 2) - 1  # inside an exercise's id, so the row still reads
     with (dataset.logs / "a.csv").open("w") as file:
         file.write(text[:cut])
         file.flush()
-        assert take_in(dataset) == (None, {"a.csv": "still being written"})
-    assert 0 < len(take_in(dataset)[0]) < len(rows)
+        assert "still being written" in night(dataset)[1]["a.csv"]
+    assert 0 < len(night(dataset)[0]) < len(PAST)
     (dataset.logs / "a.csv").write_text(text)
-    assert take_in(dataset)[0] == read_log(rows).table.rows()
+    assert night(dataset)[0].equals(table_of(PAST))
     assert len(list(dataset.folder.glob("inbox/*.parquet"))) == 1
 
 
-def test_a_file_that_changes_while_we_wait_is_left(dataset, rows, monkeypatch):
-    rows[:50].write_csv(dataset.logs / "a.csv")
-    monkeypatch.setattr(inbox.time, "sleep", lambda _: rows.write_csv(dataset.logs / "a.csv"))
-    assert take_in(dataset) == (None, {"a.csv": "still being written"})
+def test_a_file_that_changes_while_we_wait_is_left(dataset, monkeypatch):
+    monkeypatch.setattr(folder.time, "sleep", lambda _: ROWS.write_csv(dataset.logs / "a.csv"))
+    assert "still being written" in arrive(dataset, "a.csv", PAST)[1]["a.csv"]
 
 
-def test_broken_files_block_no_other(dataset, rows):
-    rows[:200].write_csv(dataset.logs / "a.csv")
-    take_in(dataset)
-    rows[200:].write_csv(dataset.logs / "d.csv")
-    rows.drop("correct").write_csv(dataset.logs / "b.csv")
+def test_broken_files_block_no_other(dataset, monkeypatch):
+    monkeypatch.setattr(report, "MAX_HISTORY", 400)
+    arrive(dataset, "a.csv", PAST)
+    ROWS.drop("correct").write_csv(dataset.logs / "b.csv")
     # This one reads well alone, and fails as part of a table.
-    rows[:5].with_columns(student=pl.lit("past a limit")).write_csv(dataset.logs / "c.csv")
-    table, statuses = take_in(dataset)
-    assert statuses == {"a.csv": "known", "b.csv": "set aside", "c.csv": "set aside", "d.csv": "new"}
-    assert table == read_log(rows).table.rows()
-
-
-def night(dataset, rebuild=False, **settings):
-    table, arrivals = inbox.take_in(dataset, DataSettings(**settings), rebuild)
-    return table.scan().collect(), {file.name: file.reason for file in arrivals if file.reason}
+    NEXT[:399].with_columns(student=pl.lit(PAST["student"][0])).write_csv(dataset.logs / "c.csv")
+    table, said = arrive(dataset, "d.csv", WEEK)
+    assert {name: each[:3] for name, each in said.items()} == {"b.csv": "set", "c.csv": "set", "d.csv": "new"}
+    assert table.equals(table_of(PAST, WEEK))
 
 
 def test_a_dataset_is_read_one_way_from_night_to_night(dataset):
@@ -122,16 +128,32 @@ def test_a_dataset_is_read_one_way_from_night_to_night(dataset):
     (dataset.logs / "3.csv").write_text(
         header.replace("skill", "area") + "a,q3,x,1,02/02/2024 10:00:01,800\n"
     )
-    table, refused = night(dataset)
+    table, said = night(dataset)
     assert table.select(pl.col("start").dt.month(), "answer_time").rows() == [(1, 4.2), (2, 0.8)]
-    assert list(refused) == ["3.csv"] and "column for the concepts is none" in refused["3.csv"]
-    table, refused = night(dataset, columns={"concepts": ""})
-    assert (table["concepts"].to_list(), refused) == ([["q1"], ["q2"], ["q3"]], {})
+    assert said["2.csv"] == "new" and "column for the concepts is none" in said["3.csv"]
+    table, said = night(dataset, columns={"concepts": ""})
+    assert (table["concepts"].to_list(), said) == ([["q1"], ["q2"], ["q3"]], {"3.csv": "new"})
 
 
-def test_the_file_that_came_last_corrects_the_others_whatever_its_name(dataset):
+def test_a_column_that_was_renamed_for_good_is_named_once(dataset):
+    arrive(dataset, "1.csv", PAST)
+    assert "set aside" in arrive(dataset, "2.csv", WEEK.rename({"concepts": "area"}))[1]["2.csv"]
+    assert night(dataset, columns={"concepts": "area"})[0].equals(table_of(PAST, WEEK))
+    table, said = arrive(dataset, "3.csv", NEXT.rename({"concepts": "area"}))
+    assert table.equals(table_of(ROWS)) and said == {"3.csv": "new"}
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        "id,student,exercise,correct\n7,a,q,{}",
+        "start,student,exercise,correct\n2024-01-01 10:00:07,a,q,{}",
+        "order,student,exercise,correct\n7,a,q,{}",
+    ],
+)
+def test_the_file_that_came_last_regrades_the_others_whatever_its_name(dataset, row):
     for name, outcome in ("export.csv", 0), ("corrections.csv", 1):
-        (dataset.logs / name).write_text(f"id,student,exercise,correct\n7,a,q,{outcome}\n")
+        (dataset.logs / name).write_text(row.format(outcome))
         assert night(dataset)[0]["correct"].to_list() == [outcome]
 
 
@@ -139,6 +161,6 @@ def test_a_changed_side_table_reaches_answers_whose_file_is_gone(dataset):
     (dataset.logs / "a.csv").write_text("student,exercise,response\na,q,b\n")
     for key, outcome in ("a", 0), ("b", 1):
         (dataset.logs / "items.csv").write_text(f"exercise,key\nq,{key}\n")
-        table, refused = night(dataset, exercises=str(dataset.logs / "items.csv"))
-        assert (table["correct"].to_list(), refused) == ([outcome], {})
+        table, said = night(dataset, exercises=str(dataset.logs / "items.csv"))
+        assert table["correct"].to_list() == [outcome] and "set aside" not in str(said)
         (dataset.logs / "a.csv").unlink(missing_ok=True)

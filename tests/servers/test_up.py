@@ -57,12 +57,20 @@ def test_deployments_schedules_and_kills(tmp_path):
         listening = [c for p in family for c in p.net_connections() if c.status == psutil.CONN_LISTEN]
         assert {connection.laddr.ip for connection in listening} == {"127.0.0.1"}
 
+        # A web page cannot reach the API, by a name of its own or from its own origin.
+        for foreign in {"Host": "school.example"}, {"Origin": "http://school.example"}:
+            assert httpx.post(f"{servers['prefect']}/flows/filter", headers=foreign).status_code == 403
+        assert "<html" in httpx.get(servers["prefect"].removesuffix("api"), follow_redirects=True).text
+        assert workspace.stat().st_mode & 0o077 == 0
+        # With no limit there is no lease, which a sleeping machine would lose.
+        assert "deployment:" not in typed("prefect gcl ls")
+
         # The schedule fires, and promotes a first model.
         alias = f"{servers['mlflow']}/api/2.0/mlflow/registered-models/alias?name=maths&alias=champion"
         eventually(lambda: httpx.get(alias).is_success)
         typed("prefect deployment schedule pause --all")
 
-        # A run whose worker and process are killed is marked, and frees the deployment's only slot.
+        # A run whose worker and process are killed is marked, and holds up no other.
         endless = start("-p", 'settings={"train.max_epochs": 99999, "train.patience": 99999}')
         eventually(
             lambda: state(endless) == "Running" and list(workspace.glob("datasets/*/cache/checkpoint-*"))
@@ -81,6 +89,12 @@ def test_deployments_schedules_and_kills(tmp_path):
         # A run in the foreground shares the servers.
         assert json.loads(typed("lfekt retrain --dataset maths --json"))["outcome"] == "unchanged"
         assert not (workspace / "servers/temporary.log").exists()
+
+        (workspace / "logs/maths/2.csv").write_text("no,log\n1,2\n")
+        run = typed("prefect deployment run lfekt/retrain").split("UUID: ")[1].split()[0]
+        eventually(lambda: state(run) in ("NeedsAttention", "Completed", "Failed"))
+        found = httpx.get(f"{servers['prefect']}/flow_runs/{run}").json()["state"]
+        assert (found["name"], found["type"]) == ("NeedsAttention", "FAILED") and "2.csv" in found["message"]
         family = psutil.Process(up.pid).children(recursive=True)
     finally:
         up.terminate()

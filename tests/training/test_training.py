@@ -30,7 +30,9 @@ def log():
 def fit(log, model, warm=None, settings=None, **options):
     held = pl.col("student").rle_id() % 4 == 0
     train, encoder = encoding.fit(log.filter(~held), warm.encoder if warm else None)
-    parts = map(encoding.to_answers, (train, encoding.encode(log.filter(held), encoder)))
+    parts = map(
+        encoding.to_answers, (train.with_columns(new=True), encoding.encode(log.filter(held), encoder))
+    )
     chosen = replace(TrainSettings(max_epochs=3), **settings or {})
     return fit_bundle(model, encoder, *parts, Settings(train=chosen, device="cpu"), warm=warm, **options)
 
@@ -51,7 +53,7 @@ def test_a_warm_start_keeps_what_was_learned_and_takes_new_ids(log, model):
     grown = fit(log, model, first, {"max_epochs": 0})
     assert grown.encoder.exercises == [*first.encoder.exercises, log["exercise"][0]]
     before, after = (folds.predict(bundle, early)["p"] for bundle in (first, grown))
-    assert np.corrcoef(before, after)[0, 1] > 0.9
+    assert np.corrcoef(before, after)[0, 1] > 0.99
 
 
 def test_training_stops_early_with_the_best_weights(log):

@@ -89,6 +89,9 @@ class Plus(Recurrent[PlusConfig]):
             common, self._decay = self.config.live_common, self.config.live_decay
             layer.choose_rows(train)
         self.exercise.choose_rows(train, common, earlier.exercise if earlier else None)
+        if earlier:  # an id that gets an embedding begins with the one that served it so far
+            self.exercise.weight.data[:] = earlier.exercise.weight.data[self.exercise.use_of_rows()]
+            self.concept.weight.data[:] = earlier.concept.weight.data[0]
         return self.exercise.fit_facts(train)
 
     def take_pretrained(self) -> bool:
