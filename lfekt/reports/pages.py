@@ -1,5 +1,8 @@
 """Self-contained HTML pages. Every value is escaped, and a page can load nothing from anywhere."""
 
+import base64
+import hashlib
+from collections.abc import Sequence
 from pathlib import Path
 
 import jinja2
@@ -16,8 +19,17 @@ _TEMPLATES = jinja2.Environment(
 
 
 def render(template: str, **values: object) -> str:
-    """Fill one of `templates/`. Templates extend `base.html`: blocks `title`, `style`, `body`."""
+    """Fill one of `templates/`. Pages extend `base.html`, in `title`, `subtitle`, `tools`, `style`, `body`."""
     return _TEMPLATES.get_template(template).render(values)
+
+
+def write_scripted(
+    template: str, scripts: Sequence[str], figures: object, out: Path, **values: object
+) -> Path:
+    """A page that its `scripts` draw from `figures`, with `page.js`. No other script can run in it."""
+    script = "\n".join(map(render, ("page.js", *scripts)))
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    return write(template, out, script=script, script_hash=digest, figures=figures, **values)
 
 
 def write(template: str, out: Path, **values: object) -> Path:
