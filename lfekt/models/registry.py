@@ -32,15 +32,16 @@ def _lfekt(**changes: Any) -> Spec:
     return Spec(Lfekt, LfektConfig(**changes), Recipe(learning_rate=6e-3, weight_decay=0.1))
 
 
+_PLUS = PlusConfig(live=True, pretrained=True, traces=False)
 UNCUT = 100_000  # a window for models whose cost does not grow with it
 
 MODELS: dict[str, Spec] = {
     "lfekt-plus": Spec(
         Plus,
-        PlusConfig(live=True, pretrained=True),
+        _PLUS,
         Recipe(4096, patience=2, learning_rate=5e-3, weight_decay=0.1, averaging=2.5),
     ),
-    "starter": Spec(Plus, PlusConfig(live=True, pretrained=True), Recipe(max_epochs=0), fixed=True),
+    "starter": Spec(Plus, _PLUS, Recipe(max_epochs=0), fixed=True),
     "lfekt": _lfekt(),
     "lfekt-nf": _lfekt(forgetting=False),
     "lfekt-nl": _lfekt(absorption=False),

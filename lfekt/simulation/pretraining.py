@@ -24,7 +24,9 @@ from lfekt.simulation.worlds import draw_world
 from lfekt.training.fitting import threads
 from lfekt.training.loop import Trainer
 
-CONFIG = PlusConfig(live=True, dropout=0.0, without_statistics=0.0, prior=0.0, outlook_weight=0.2)
+CONFIG = PlusConfig(
+    live=True, traces=False, dropout=0.0, without_statistics=0.0, prior=0.0, outlook_weight=0.2
+)
 RECIPE = Recipe(4096, learning_rate=4e-3, weight_decay=0.05, averaging=0.2, cooling=True)
 KEPT = 6000  # of a large world, about so many train. The rest are only counted
 # How a model knows the exercises: as the answers came, from the whole log, or from training students.

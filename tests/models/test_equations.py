@@ -65,7 +65,8 @@ def test_ablations_are_the_printed_ones(name, backend):
     "part", [name for name, value in vars(PlusConfig(live=True)).items() if value is True]
 )
 def test_lfekt_plus_without_a_part_is_the_printed_one(part):
-    check("lfekt-plus", "torch", [35, 20, 1], 8, 4, common=3, live_common=3, **{part: False})
+    changes = {"traces": True} | {part: False}
+    check("lfekt-plus", "torch", [35, 20, 1], 8, 4, common=3, live_common=3, **changes)
 
 
 def test_groups_and_threads_change_nothing(monkeypatch):

@@ -18,7 +18,7 @@ class PlusConfig(Config):
     without_statistics: float = share(0.25)  # the share of the sequences that train so
     outlook_weight: float = 1.0  # in the loss
     # Parts that can be turned off, to measure them. Zeros then stand in their place.
-    traces: bool = True
+    traces: bool = True  # which bundles of format 1 have. The starter does as well without
     neighbours: bool = True
     context: bool = True
     transfer: bool = True
