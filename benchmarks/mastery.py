@@ -1,182 +1,154 @@
 """Whether mastery means what it says.
 
-    python -m benchmarks.mastery assist2009.csv.gz assist2017.csv.gz
+    python -m benchmarks.mastery assist2009.csv.gz cloze.csv.gz
 
-On simulated learners: how closely it follows the true skill, beside BKT. On each real log: how often it rises
-over a run of right answers on a concept, and falls over a run of wrong ones. A log's split is NAME.split.csv
-beside it, if there is one.
+On each real log: how well it foretells a held-out student's next first attempt, beside three rivals. On
+simulated learners: how often its interval holds the truth. A log's split is any NAME.split.csv beside it.
 """
 
 import argparse
-import json
 from collections.abc import Iterator
-from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-from scipy.stats import spearmanr
+from scipy.stats import norm
 
 import lfekt
+from benchmarks.accuracy import OURS, name_of, show
 from lfekt.data.ingest import read_log
 from lfekt.evaluation import metrics
 from lfekt.features.splits import answers_in, split_students
-from lfekt.simulation.learners import simulate
-from lfekt.tracing import logs
+from lfekt.models.mastery import chance, logit
+from lfekt.simulation.learners import GUESS, SLIP, simulate
 
-TRUTH = ("true_p", "true_skill")
-RUN = 3  # answers, at least
+PAIR = ["student", "concept"]
+WORLDS = {
+    "usual": {},
+    "long histories": {"answers": 400, "concepts": 10},
+    "quick forgetting": {"half_life_days": 1.5},
+    "many concepts": {"concepts": 60, "exercises": 900},
+}
 
 
-def split_of(log):
-    name = log.name.partition(".")[0]
-    return name, next(log.parent.glob(f"{name}.split.csv"), None)
-
-
-def trained(log, name, model, split, folder):
-    kept = folder and folder / f"{name}-{model}"
-    if kept and kept.exists():
-        return lfekt.Tracer.load(kept)
+def trained(log: object, name: str, model: str, split: Path | None, folder: Path | None) -> lfekt.Tracer:
+    if folder and (folder / f"{name}-{model}").exists():
+        return lfekt.Tracer.load(folder / f"{name}-{model}")
     tracer = lfekt.fit(log, model, split=split)
-    if kept:
-        tracer.save(kept)
+    if folder:
+        tracer.save(folder / f"{name}-{model}")
     return tracer
 
 
-def held_out(table, split, part, answers):
-    """Whole students of a part, up to about so many answers."""
-    rows = answers_in(table.lazy(), split_students(table.lazy(), 5, split), 0, part)
-    return rows.filter(pl.col("student").is_in(rows["student"].head(answers).unique().implode()))
-
-
-def before_each_answer(tracer, table) -> Iterator[tuple[dict, lfekt.State]]:
+def as_a_user_sees_it(tracer: lfekt.Tracer, table: pl.DataFrame) -> Iterator[dict]:
+    """For each concept of each answer: its mastery as the exercise is put, and after the answer."""
     for history in table.partition_by("student"):
         state = tracer.start()
         for row in history.iter_rows(named=True):
-            yield row, state
-            given = {name: row[name] for name in ("concepts", "start", "answer_time", "hints")}
+            waited = tracer.mastery(state, row["start"], row["concepts"])
+            shown = tracer.mastery(state, None, row["concepts"])
+            given = {name: row.get(name) for name in ("concepts", "start", "answer_time", "hints", "end")}
             state = tracer.observe(state, row["exercise"], row["correct"], **given)
+            for concept, after in tracer.mastery(state, None, row["concepts"]).items():
+                moves = [after.mastery - each[concept].mastery for each in (waited, shown)]
+                wrong_way = min(moves) < 0 if row["correct"] else max(moves) > 0
+                yield row | waited[concept]._asdict() | {"concept": concept, "wrong_way": wrong_way}
 
 
-def bkt_known(tracer, state, concept):
-    """BKT's own mastery: the chance that the concept is in the learned state."""
-    key, keys = tracer.predictor.concept_keys[concept], state.memory["keys"].tolist()
-    if key in keys:
-        return float(state.memory["beliefs"][keys.index(key)].softmax(0)[1])
-    model = tracer.bundle.model
-    return float((model.shared + model.concept.weight[key]).detach()[0].sigmoid())
+def rivals(found: pl.DataFrame, training: pl.DataFrame) -> dict[str, pl.Series]:
+    """From the concept's rate on first attempts, each with the constant that suits these very rows best."""
+    first = training.unique(["student", "exercise"], keep="first").explode("concepts")
+    usual = first["correct"].mean()
+    rates = first.group_by(concept="concepts").agg(
+        rate=(pl.col("correct").sum() + 5 * usual) / (pl.len() + 5)
+    )
+    rows = found.join(rates, "concept", "left", maintain_order="left").with_columns(
+        pl.col("rate").fill_null(usual)
+    )
+    y, count, rate = pl.col("correct").cast(pl.Float64), pl.int_range(pl.len()), pl.col("rate")
+    families = {
+        "smoothed share": [
+            (y.cum_sum() - y + weight * rate) / (count + weight) for weight in (2, 3, 5, 8, 12, 20)
+        ],
+        "moving average": [
+            y.shift().fill_null(rate).ewm_mean(alpha=step, adjust=False)
+            for step in (0.03, 0.05, 0.1, 0.2, 0.3)
+        ],
+    }
 
+    def loss(p: pl.Series) -> float:
+        return metrics.score(rows["correct"].filter(rows["first"]), p.filter(rows["first"]))["log_loss"]
 
-def agreement(found: pl.DataFrame, column: str) -> dict[str, float]:
-    within = found.group_by("concept").agg(r=pl.corr(column, "true_skill"))["r"].mean()
-    pearson = np.corrcoef(found[column], found["true_skill"])[0, 1]
-    spearman = spearmanr(found[column], found["true_skill"]).statistic
-    return {"pearson": pearson, "spearman": spearman, "pearson_within_concept": within}
-
-
-def alone(tracer, state, concepts):
-    """The model's chance on a typical exercise, before mastery's term for the last run."""
-    return tracer.predictor.typical(state, concepts, tracer.predictor.when_next(state, None))
-
-
-def at_first_tries(tracer, table) -> pl.DataFrame:
-    """Mastery just before each answer that has a single concept and is no retry."""
-    rows, last = [], None
-    for row, state in before_each_answer(tracer, table):
-        if len(row["concepts"]) == 1 and row["exercise"] != last:
-            [(concept, found)] = tracer.mastery(state, concepts=row["concepts"]).items()
-            rows.append(
-                {name: row.get(name) for name in ("correct", "true_skill")}
-                | {"concept": concept, "mastery": found.mastery, "alone": alone(tracer, state, [concept])[0]}
-                | ({"known": bkt_known(tracer, state, concept)} if tracer.bundle.name == "bkt" else {})
-            )
-        last = row["exercise"]
-    return pl.DataFrame(rows)
-
-
-def as_a_chance(found: pl.DataFrame) -> dict[str, float]:
-    """How well it foretells those answers, with no knowledge of the exercise."""
-    scores = {column: metrics.score(found["correct"], found[column]) for column in ("mastery", "alone")}
     return {
-        f"{column}_{name}": scores[column][name]
-        for name in ("log_loss", "calibration_error")
-        for column in scores
+        name: min((rows.select(p.over(PAIR)).to_series() for p in each), key=loss)
+        for name, each in families.items()
     }
 
 
-def forgetting(tracer, table) -> dict[str, float]:
-    """Mean mastery of well-practised concepts, some days after each student's last answer."""
-    states, means = tracer.states(table.drop(TRUTH)).values(), {}
-    for days in (0, 1, 7, 30, 365):
-        found = [tracer.mastery(state, state.history.end / 1e6 + days * 86400) for state in states]
-        means[f"day_{days}"] = np.mean([m.mastery for each in found for m in each.values() if m.answers >= 8])
-    return means
+def real(log: Path, model: str, part: str, folder: Path | None) -> None:
+    name, table = name_of(log), read_log(log).table
+    given = next(log.parent.glob(f"{name}.split.csv"), None)
+    split = split_students(table.lazy(), 5, given)
+    held, training = (answers_in(table.lazy(), split, 0, each) for each in (part, "train"))
+    held = held.with_columns(first=pl.col("exercise").is_first_distinct().over("student"))
+    tracer, bkt = (trained(log, name, each, given, folder) for each in (model, "bkt"))
+    found = pl.DataFrame(as_a_user_sees_it(tracer, held), infer_schema_length=None)
+    chances = bkt.predict_table(held.drop("first")).select("student", "order", bkt="p")
+    found = found.with_columns(**rivals(found, training)).join(chances, ["student", "order"])
+    first = found.filter("first")
+    scores = metrics.score(first["correct"], first["mastery"])
+    losses = {
+        each: metrics.score(first["correct"], first[each])["log_loss"]
+        for each in ("bkt", "moving average", "smoothed share")
+    }
+    levels = first.group_by("level").agg(share=pl.len() / len(first), right=pl.col("correct").mean())
+    show(log=name, first_attempts=len(first), wrong_way=found["wrong_way"].sum(), **scores, **losses)
+    for row in levels.sort("level").iter_rows(named=True):
+        show(log=name, **row)
+    show(log=name, stuck=first["stuck"].mean(), right=first.filter("stuck")["correct"].mean() or np.nan)
 
 
-def runs_of(answers) -> list[tuple[int, int]]:
-    """Where each stretch of RUN or more answers in a row, alike in concepts and outcome, begins and ends."""
-    found, first = [], 0
-    for _, run in groupby(answers, lambda answer: (answer.concepts, answer.correct)):
-        end = first + len(list(run))
-        found += [(first, end)] * (end - first >= RUN)
-        first = end
-    return found
-
-
-def over_runs(tracer, table) -> dict[str, float]:
-    moves, histories = {0: [], 1: []}, table.partition_by("student", as_dict=True)
-    stops = logs.journeys(tracer.predictor, table, lambda own: [stop for run in runs_of(own) for stop in run])
-    for student, states in stops:
-        for before, after in zip(states[::2], states[1::2], strict=True):
-            row = histories[student,].row(before.answers, named=True)
-            was, now = (
-                np.column_stack(
-                    (
-                        [each.mastery for each in tracer.mastery(state, concepts=row["concepts"]).values()],
-                        alone(tracer, state, row["concepts"]),
-                    )
-                )
-                for state in (before, after)
-            )
-            moves[row["correct"]] += list(now - was)
-    (rises, rises_alone), (falls, falls_alone) = (
-        np.mean(np.array(moves[1]) > 0, 0),
-        np.mean(np.array(moves[0]) < 0, 0),
+def simulated(world: str, model: str, seed: int, folder: Path | None) -> None:
+    """The truth is the mean chance over the concept's exercises; `middle`, that on a middling one."""
+    table = simulate(600, seed, **WORLDS[world])
+    tracer = trained(table.drop("true_p", "true_skill"), f"{world}-{seed}", model, None, folder)
+    held = answers_in(table.lazy(), split_students(table.lazy(), 5), 0, "test").head(6000)
+    found = pl.DataFrame(as_a_user_sees_it(tracer, held), infer_schema_length=None).filter(
+        pl.col("concepts").list.len() == 1
     )
-    right = {"right_runs": len(moves[1]), "rises": rises, "rises_alone": rises_alone}
-    return right | {"wrong_runs": len(moves[0]), "falls": falls, "falls_alone": falls_alone}
-
-
-def show(log, model, figures):
-    print(json.dumps({"log": log, "model": model} | {k: round(v, 3) for k, v in figures.items()}), flush=True)
+    skill, spread = (
+        logit(found["true_skill"])[:, None],
+        1.3 * 0.8 * norm.ppf(np.arange(0.5, 20) / 20),
+    )  # as `simulate` has it
+    truth, middle = (
+        pl.lit(pl.Series(GUESS + (1 - GUESS - SLIP) * chance(skill - each).mean(1))) for each in (spread, 0)
+    )
+    holds = truth.is_between("low", "high")
+    figures = found.select(
+        holds=holds.mean(),
+        holds_middle=middle.is_between("low", "high").mean(),
+        under_3_answers=holds.filter(~pl.col("enough")).mean(),
+        from_10_answers=holds.filter(pl.col("answers") >= 10).mean(),
+        correlation=pl.corr("mastery", truth),
+    )
+    show(world=world, **figures.row(0, named=True))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("logs", nargs="*", type=Path)
-    parser.add_argument("--models", nargs="+", default=["lfekt-plus", "lfekt"])
-    parser.add_argument("--students", type=int, default=1000, help="simulated ones; 0 leaves that check out")
+    parser.add_argument("--model", default=OURS)
+    parser.add_argument("--worlds", nargs="*", choices=list(WORLDS), default=list(WORLDS))
+    parser.add_argument("--seed", type=int, default=11, help="of the simulated learners")
     parser.add_argument("--part", choices=["valid", "test"], default="test")
-    parser.add_argument("--answers", type=int, default=60_000, help="of a log's held-out students, at most")
     parser.add_argument(
         "--bundles", type=Path, help="a folder in which trained models are kept for next time"
     )
     given = parser.parse_args()
-    for model in [*given.models, "bkt"] if given.students else []:
-        table = simulate(given.students, seed=1)
-        tracer = trained(table.drop(TRUTH), "simulated", model, None, given.bundles)
-        table = held_out(table, None, given.part, given.answers // 10)
-        found = at_first_tries(tracer, table)
-        for column in found.drop("correct", "true_skill", "concept").columns:
-            show("simulated", f"{model}: {column}", agreement(found, column))
-        show("simulated", model, forgetting(tracer, table))
+    for world in given.worlds:
+        simulated(world, given.model, given.seed, given.bundles)
     for log in given.logs:
-        name, split = split_of(log)
-        table = held_out(read_log(log).table, split, given.part, given.answers)
-        for model in given.models:
-            tracer = trained(log, name, model, split, given.bundles)
-            chance = as_a_chance(at_first_tries(tracer, table.head(given.answers // 10)))
-            show(name, model, over_runs(tracer, table) | chance)
+        real(log, given.model, given.part, given.bundles)
 
 
 if __name__ == "__main__":

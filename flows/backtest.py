@@ -54,7 +54,7 @@ def _run(
     first_cut(since, settings.data)  # a slip is reported before any long work
     spacing = None if every is None else period(every)
     table = stages.read(dataset, logs, settings)
-    validate.conclude(dataset, stages.screen(dataset, table))
+    validate.conclude(dataset, table, stages.screen(dataset, table))
     plan = tasks.cut(table, since, spacing)
 
     jobs = [tasks.Job.of(dataset, table, variant, plan) for variant in variants]

@@ -5,14 +5,13 @@ from pathlib import Path
 
 import polars as pl
 
-from lfekt.errors import DamagedBundle, LfektError
+from lfekt.errors import LfektError
 from lfekt.flows import stages
 from lfekt.retraining.alerts import Alert, Outcome
 from lfekt.retraining.champion import number_of
 from lfekt.retraining.gate import Verdict
 from lfekt.tasks import gate, validate
 from lfekt.tasks.gate import Challenge
-from lfekt.tasks.reporting import say
 from lfekt.tasks.results import Evaluation, Prepared
 from lfekt.tasks.tracking import runs, versions
 from lfekt.workspace import Dataset
@@ -24,7 +23,9 @@ def by_time(challenge: Challenge) -> Outcome:
     checks = stages.screen(dataset, challenge.table)
     challenge, drift = _with_champion_scored(challenge)
     features = gate.featurize(challenge)
-    page = validate.conclude(dataset, [*checks, validate.validate_features(dataset, features, None)])
+    page = validate.conclude(
+        dataset, challenge.table, [*checks, validate.validate_features(dataset, features, None)]
+    )
     challenger = gate.train(challenge, features)
     verdict, worry = gate.judge(challenge, challenger)
     scores = verdict.scores.get("challenger", {})
@@ -66,11 +67,7 @@ def from_folds(dataset: Dataset, prepared: Prepared, best: Evaluation, run: str)
 def _with_champion_scored(challenge: Challenge) -> tuple[Challenge, dict[str, float]]:
     if challenge.champion is None:
         return challenge, {}
-    try:
-        marks, drift = gate.score_champion(challenge.dataset, challenge.table, challenge.champion)
-    except DamagedBundle as error:
-        say(f"Version {challenge.champion.version} has no say in the gate: {error}")
-        return replace(challenge, champion=None), {}
+    marks, drift = gate.score_champion(challenge.dataset, challenge.table, challenge.champion)
     return replace(challenge, marks=marks), drift
 
 

@@ -16,7 +16,7 @@ from lfekt.retraining.champion import Champion, challenger_of, number_of
 from lfekt.retraining.contest import FEWEST
 from lfekt.retraining.inbox import Intake
 from lfekt.settings import Overrides, Settings, resolve
-from lfekt.tasks import alert, erase, gate, ingest
+from lfekt.tasks import alert, erase, gate, ingest, validate
 from lfekt.tasks.reporting import log, say
 from lfekt.tasks.results import Variant
 from lfekt.tasks.tracking import versions
@@ -107,6 +107,10 @@ def _with_files(outcome: Outcome, intake: Intake) -> Outcome:
 def _replacing(dataset: Dataset, barred: versions.Version, outcome: Outcome) -> Outcome:
     """It has served until now, so that the alias never lacked a model."""
     why = f"version {barred.version} is replaced, since {barred.barred}; {outcome.reason}"
+    if barred.barred == versions.DAMAGED:
+        outcome = replace(
+            outcome, alerts=[*outcome.alerts, Alert("damaged", f"version {barred.version} was damaged")]
+        )
     if outcome.champion:
         return replace(outcome, outcome="promoted", reason=why)
     versions.set_champion(dataset, None)
@@ -124,6 +128,7 @@ def _train(
 ) -> Outcome:
     current = number_of(champion)
     if judged := [version for version in history if version.data == table.fingerprint and not version.barred]:
+        validate.write_page(dataset, table, validate.of_table(dataset, table))
         return Outcome("unchanged", current, f"no new answers since version {judged[-1].version}")
     if table.answers < FEWEST:
         serving = "the champion" if champion else "the starter, which needs no training,"
@@ -134,7 +139,7 @@ def _train(
     try:
         return challenges.by_time(gate.Challenge(dataset, table, variant, champion))
     except ValidationFailed as failure:
-        if champion is None:
+        if not history:
             raise
-        failed = Alert("failed", "the dataset fails validation, so no model can be trained on it")
+        failed = Alert("failed", "the dataset fails validation: mend it by a setting, or by `lfekt withdraw`")
         return Outcome("kept", current, str(failure), alerts=[failed])

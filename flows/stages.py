@@ -87,9 +87,9 @@ def check(variants: Sequence[Variant]) -> None:
 
 def screen(dataset: Dataset, table: StoredTable) -> list[Validation]:
     """Stop if the table fails."""
-    checks = [validate.validate_interactions(dataset, table), validate.screen_for_leaks(dataset, table)]
+    checks = validate.of_table(dataset, table)
     if any(check.failure for check in checks):
-        validate.conclude(dataset, checks)
+        validate.conclude(dataset, table, checks)
     return checks
 
 
@@ -100,7 +100,7 @@ def prepare(dataset: Dataset, table: StoredTable, settings: Settings) -> Prepare
     for fold in range(folds):
         features.append(featurize.featurize(dataset, table, split, fold))
         checks.append(validate.validate_features(dataset, features[-1], fold))
-    return Prepared(table, split, features, validate.conclude(dataset, checks))
+    return Prepared(table, split, features, validate.conclude(dataset, table, checks))
 
 
 def fit(dataset: Dataset, prepared: Prepared, variants: Sequence[Variant]) -> list[Evaluation]:

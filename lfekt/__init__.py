@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from lfekt.errors import LfektError
     from lfekt.tracing.exercises import ExerciseStatistics
     from lfekt.tracing.fit import backtest, fit
-    from lfekt.tracing.predictor import Mastery
+    from lfekt.tracing.mastery import Mastery
     from lfekt.tracing.state import State
     from lfekt.tracing.tracer import Tracer
 
@@ -20,7 +20,7 @@ __all__ = ["ExerciseStatistics", "LfektError", "Mastery", "State", "Tracer", "ba
 _MODULES = {
     "ExerciseStatistics": "tracing.exercises",
     "LfektError": "errors",
-    "Mastery": "tracing.predictor",
+    "Mastery": "tracing.mastery",
     "State": "tracing.state",
     "Tracer": "tracing.tracer",
     "backtest": "tracing.fit",

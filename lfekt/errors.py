@@ -1,9 +1,5 @@
-"""The errors that users are meant to read."""
+"""The error that users are meant to read."""
 
 
 class LfektError(Exception):
     """Bad input or settings. The message is one line that names the cause; the CLI shows no traceback."""
-
-
-class DamagedBundle(LfektError):
-    """Its files are not those that were saved."""

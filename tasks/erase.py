@@ -34,6 +34,9 @@ def erasing(dataset: Dataset) -> Iterator[StoredTable | None]:
         return
     try:
         yield from_answers(dataset)
+    except Exception:
+        say("The erasure is unfinished, and the old champion still serves. The next retrain goes on with it")
+        raise
     finally:
         from_records(dataset)
     erasure.done(dataset)
@@ -59,7 +62,6 @@ def from_records(dataset: Dataset) -> None:
     erasure.from_results(dataset)
     _from_runs(dataset, erasure)
     records.forget(dataset.workspace, erasure.named_in)
-    say("Cleared the cache, the results, MLflow's artifacts and the logs of runs")
 
 
 @with_retries

@@ -1,6 +1,6 @@
 """The champion, its figures on new logs, and the gate that a challenger must pass to replace it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
@@ -9,7 +9,7 @@ import polars as pl
 from prefect import task
 
 from lfekt.data.stored import StoredTable
-from lfekt.evaluation import folds
+from lfekt.evaluation import folds, items
 from lfekt.files import PARTIAL_PREFIX
 from lfekt.retraining import drift, gate
 from lfekt.retraining.champion import Champion, shape_of
@@ -21,6 +21,7 @@ from lfekt.tasks.reporting import publish, say
 from lfekt.tasks.results import Evaluation, Prepared, Variant
 from lfekt.tasks.tracking import versions
 from lfekt.text import columns
+from lfekt.training import checksum
 from lfekt.workspace import Dataset
 
 if TYPE_CHECKING:
@@ -63,14 +64,21 @@ class Challenge:
 
 @task(persist_result=False, name="read the versions")
 def read_versions(dataset: Dataset) -> tuple[list[versions.Version], Champion | None]:
-    """A barred champion gives way at once to the last that is not. With none, it has no say in the gate."""
+    """A barred or damaged champion gives way to the last that is neither, or has no say in the gate."""
     history = versions.history(dataset, settle=True)
     current = next((version for version in history if version.champion), None)
-    if current and current.barred:
-        say(f"Version {current.version} must be replaced: {current.barred}")
-        if current := next((v for v in reversed(history) if v.verdict == "promoted" and not v.barred), None):
-            versions.set_champion(dataset, current.version)
-    return history, versions.fetch(dataset, current) if current else None
+    for version in (
+        [current, *(each for each in reversed(history) if each.verdict == "promoted")] if current else []
+    ):
+        if not version.barred and checksum.holds((found := versions.fetch(dataset, version)).bundle):
+            if version != current:
+                versions.set_champion(dataset, version.version)
+            return history, found
+        history = [
+            replace(each, barred=each.barred or versions.DAMAGED) if each == version else each
+            for each in history
+        ]
+    return history, None
 
 
 @task(persist_result=False, name="score the champion")
@@ -122,7 +130,9 @@ def refit(challenge: Challenge, judged: Path, what: str, *, past: bool = False) 
         if not out.exists():
             contest, start = challenge.contest(), challenge.start() if FoldResult.of(judged).warm else None
             table = contest.past if past else contest.table
-            folds.complete(Bundle.load(judged), table, variant.settings, start, **options).save(out)
+            bundle = folds.complete(Bundle.load(judged), table, variant.settings, start, **options)
+            bundle.notes["flagged"] = [] if past else items.flagged(table)
+            bundle.save(out)
     return out
 
 

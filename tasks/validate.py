@@ -9,7 +9,9 @@ from lfekt.data.stored import StoredTable
 from lfekt.evaluation.folds import FEATURES
 from lfekt.expectations import frames
 from lfekt.expectations.runner import Validation, ValidationFailed, screen, validate
-from lfekt.reports import pages
+from lfekt.reports import validation
+from lfekt.retraining.erasure import PAGE
+from lfekt.retraining.ledger import Ledger
 from lfekt.tasks.reporting import publish, say
 from lfekt.workspace import Dataset
 
@@ -35,6 +37,10 @@ def validate_features(dataset: Dataset, features: Path, fold: int | None) -> Val
     )
 
 
+def of_table(dataset: Dataset, table: StoredTable) -> list[Validation]:
+    return [validate_interactions(dataset, table), screen_for_leaks(dataset, table)]
+
+
 def _once(dataset: Dataset, check: Callable[[], Validation], *inputs: object) -> Validation:
     out = dataset.result("validation", *inputs, suffix=".json")
     if not out.exists():
@@ -42,12 +48,23 @@ def _once(dataset: Dataset, check: Callable[[], Validation], *inputs: object) ->
     return Validation.load(out)
 
 
+def write_page(
+    dataset: Dataset, table: StoredTable | None, checks: Sequence[Validation], *errors: str
+) -> Path:
+    ledger = Ledger(dataset)
+    gone = ledger.gone()
+    refused = [
+        f"{export.name}: {export.reason}"
+        for content, export in ledger.exports.items()
+        if export.state == "set aside" and content not in gone
+    ]
+    return validation.write(dataset.folder / PAGE, dataset.name, table, checks, [*errors, *refused])
+
+
 @task(persist_result=False, name="report validation")
-def conclude(dataset: Dataset, checks: Sequence[Validation]) -> Path:
+def conclude(dataset: Dataset, table: StoredTable, checks: Sequence[Validation]) -> Path:
     """Write the page and the artifact, and stop the run if a critical rule failed."""
-    page = pages.write(
-        "validation.html", dataset.folder / "validation.html", dataset=dataset.name, checks=checks
-    )
+    page = write_page(dataset, table, checks)
     rows = [
         (
             check.title,

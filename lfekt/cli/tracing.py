@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from lfekt.data.combining import Log
     from lfekt.tracing.tracer import Tracer
 
-TABLES = (".parquet", ".csv")
+TABLES, PAGES = (".parquet", ".csv"), (".html", ".htm")
 at_option = click.option(
     "--at", metavar="TIME", help="A date or time, as of which to take mastery.  [default: each last answer]"
 )
@@ -147,17 +147,21 @@ def mastery(tracer: "Tracer", log: "Log", out: Path, at: str | None, all_concept
 
 
 @click.command()
-@_on_log("exercises.csv", *TABLES)
-def exercises(tracer: "Tracer", log: "Log", out: Path) -> None:
-    """Write each exercise's difficulty and discrimination."""
+@_on_log("exercises.csv", *TABLES, *PAGES)
+@click.option("--title", default="Exercises", show_default=True, help="Of the page.")
+def exercises(tracer: "Tracer", log: "Log", out: Path, title: str) -> None:
+    """Write each exercise's difficulty and discrimination, as a table or as a page."""
     from lfekt.data.writing import write_table
 
+    if out.suffix.lower() in PAGES:
+        click.echo(f"Wrote {tracer.exercise_report(log, out, title=title)}")
+        return
     write_table(table := tracer.exercise_table(log), out)
     click.echo(f"Wrote {out}: {len(table):,} exercise(s), {(table['flag'] != '').sum():,} flagged")
 
 
 @click.command()
-@_on_log("report.html", ".html", ".htm")
+@_on_log("report.html", *PAGES)
 @at_option
 @click.option("--title", default="Class report", show_default=True)
 def report(tracer: "Tracer", log: "Log", out: Path, at: str | None, title: str) -> None:

@@ -32,7 +32,7 @@ class Log:
     candidates: pl.DataFrame
     lines: pl.Series  # where each answer is in its file
     merged: pl.DataFrame  # the `line` of rows that were merged, and the line that each went `into`
-    origins: pl.DataFrame  # for each answer, the staged table that brought it, `file`, and any `reviser`
+    origins: pl.DataFrame  # each answer's `part` and `line`; the staged `file` that brought it; any `reviser`
 
     @property
     def reading(self) -> DataSettings:
@@ -97,7 +97,9 @@ def combined(
     if reading.drop_untagged:
         rows = sound(rows, pl.when(pl.col("concepts") == "").then(pl.lit(UNTAGGED)))
     candidates = _candidates(rows, waiting, reading)
-    origins = rows.select(file=table_of.gather(rows["part"]), reviser=table_of.gather(rows["reviser"]))
+    origins = rows.select(
+        "part", "line", file=table_of.gather(rows["part"]), reviser=table_of.gather(rows["reviser"])
+    )
     rows = timeline.with_starts(rows).select(
         "student", "exercise", "concepts", "correct", "start", "answer_time", "hints", "end", "line"
     )

@@ -62,7 +62,7 @@ def absolute(settings: DataSettings) -> DataSettings:
     return replace(settings, **paths)
 
 
-def ingest(logs: Any, out: Path, settings: DataSettings = UNSET, erased: Erased = NO_ONE) -> Report:
+def ingest(logs: Any, out: Path, settings: DataSettings = UNSET) -> Report:
     """Write the interaction table to `out`, and any rows that were set aside to `set_aside_path(out)`."""
     files = sources.log_files(logs)
     own = [*files, *(getattr(settings, name) for name in SIDE_FILES)]
@@ -70,7 +70,7 @@ def ingest(logs: Any, out: Path, settings: DataSettings = UNSET, erased: Erased 
         raise LfektError(f"{out} is one of the logs; write the table somewhere else")
     if out.is_dir():
         raise LfektError(f"{out} is a folder; name a file for the table")
-    return _write(read_log(files, settings, erased=erased), out)
+    return _write(read_log(files, settings), out)
 
 
 def stage(path: Path, out: Path, reader: Reader) -> None:
@@ -94,13 +94,16 @@ def combine(
             tables.append(staging.load(path))
     if not any(table.parts for table in tables):
         raise LfektError("it holds no log")
-    log = combined(tables, absolute(settings), saved, alike=True, arrivals=arrivals)
+    return store(combined(tables, absolute(settings), saved, alike=True, arrivals=arrivals), out)
+
+
+def store(log: Log, out: Path) -> Report:
+    """As a workspace keeps a table: with `Log.origins` beside it."""
     write_table(log.origins, origins_path(out))
     return _write(log, out)
 
 
 def origins_path(table: Path) -> Path:
-    """Where `combine` leaves `Log.origins`."""
     return table.with_suffix(".origins.parquet")
 
 

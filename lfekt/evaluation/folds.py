@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import polars as pl
 
 from lfekt.errors import LfektError
@@ -15,6 +16,7 @@ from lfekt.features.encoder import Encoder
 from lfekt.features.periods import Timeline
 from lfekt.features.splits import PARTS, answers_in
 from lfekt.files import atomic_write
+from lfekt.models import mastery
 from lfekt.settings import Settings
 from lfekt.training.result import with_epochs
 
@@ -86,12 +88,20 @@ class Fold:
 
     def fit(self, model: str, settings: Settings, **options: Any) -> "Bundle":
         """Test students are not read. `options` are those of `fit_bundle`."""
-        from lfekt.training.fitting import fit_bundle
+        from lfekt.models import registry
+        from lfekt.training.fitting import fit_bundle, threads
 
         train, valid = self.answers("train"), self.answers("valid") if "valid" in self.features else None
         bundle = fit_bundle(model, self.encoder, train, valid, settings, **options)
         bundle.notes |= {"fold": self.number, "reading": self.about.get("reading")}
         bundle.concept_names = self.about.get("concept_names", {})
+        if valid and not registry.lookup(model).fixed:
+            with threads(1):
+                bundle.notes["mastery"] = mastery.fit(
+                    [_evidence(bundle, part) for part in (train, valid)]
+                )._asdict()
+        elif warm := options.get("warm"):
+            bundle.notes["mastery"] = warm.notes.get("mastery", {})
         return bundle
 
     def test(self, bundle: "Bundle") -> pl.DataFrame:
@@ -101,6 +111,20 @@ class Fold:
         with threads(1):  # on a busy machine, torch's threads spend far longer waiting for each other
             scored = predict_encoded(bundle, self.features["test"].collect())
         return scored.with_columns(fold=pl.lit(self.number, pl.Int64))
+
+
+def _evidence(bundle: "Bundle", answers: Answers) -> mastery.Evidence:
+    """Of the beginnings of some histories."""
+    from lfekt.training import inference
+
+    order = np.random.default_rng(0).permutation(len(answers.lengths))
+    lengths = np.minimum(answers.lengths[order], mastery.FITTED_ON // 10)
+    kept = lengths.cumsum() - lengths < mastery.FITTED_ON
+    some = answers.take(answers.starts[order[kept]], lengths[kept])
+    bases, keys = mastery.concept_logits(bundle.encoder.difficulty), some.links["concept_keys"]
+    days = some.columns.get("clock", np.zeros(len(some))) / mastery.DAY
+    p = inference.predict(bundle.model, some, bundle.windows)
+    return mastery.Evidence.of_whole(some, p, bases[keys * (keys < len(bases))], days)
 
 
 def complete(

@@ -1,12 +1,14 @@
 """Which students train, validate and test, in each fold."""
 
 import hashlib
+import zlib
 from pathlib import Path
 
 import polars as pl
 
 from lfekt.data import sidetables
 from lfekt.errors import LfektError
+from lfekt.features.answers import Array
 from lfekt.settings import DataSettings
 
 TEST_SHARE = 0.3
@@ -101,6 +103,16 @@ def split_students(interactions: pl.LazyFrame, folds: int, given: str | Path | N
                     f"A single class: all answers of the {part} students of fold {fold} are alike."
                 )
     return split
+
+
+def some_students(rows: pl.DataFrame, answers: int, among: Array | None = None) -> Array:
+    """The rows of as many students as have so many answers, chosen by id from those with a row `among`."""
+    wanted = rows.select("student", wanted=True if among is None else pl.Series(among))
+    students = wanted.group_by("student").agg(pl.len(), pl.col("wanted").any()).filter("wanted")
+    draws = pl.Series([zlib.crc32(student.encode()) for student in students["student"]], dtype=pl.Int64)
+    students = students.with_columns(draw=draws).sort("draw", "student")
+    chosen = students.filter(pl.col("len").cum_sum() - pl.col("len") < answers)["student"]
+    return rows["student"].is_in(chosen.implode()).to_numpy()
 
 
 def answers_in(interactions: pl.LazyFrame, split: pl.DataFrame, fold: int, *parts: str) -> pl.DataFrame:

@@ -1,4 +1,4 @@
-"""Pages for people: the class report, the study's and the backtest's, and the validation page.
+"""Pages for people: on a class, its exercises, a study, a backtest and a validation.
 
-May import: data, features, models, training, evaluation, tracing, polars, torch.
+May import: data, features, models, training, evaluation, tracing, expectations.runner, polars, torch.
 """

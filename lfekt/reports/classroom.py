@@ -1,166 +1,136 @@
-"""One page on a class, for its teacher. It holds all the figures, and draws a few students at a time."""
+"""One page on a class, or on each class of a roster, for its teacher. Its scripts draw these figures."""
 
-import base64
-import hashlib
-from collections import defaultdict
-from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
-from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import polars as pl
 
 from lfekt.data.combining import Log
 from lfekt.errors import LfektError
+from lfekt.evaluation import items
+from lfekt.models import mastery
 from lfekt.reports import pages
 from lfekt.text import natural
-from lfekt.tracing import logs
-from lfekt.tracing.history import Answer
-from lfekt.tracing.predictor import ENOUGH_ANSWERS, Mastery, Predictor
-from lfekt.tracing.state import State
+from lfekt.tracing import advice, logs, mastery_table
+from lfekt.tracing.predictor import Predictor
 from lfekt.tracing.values import EPOCH, MICROSECOND
 
 MAX_STUDENTS = 10_000
-LEVELS = (60, 80)  # percent at which "getting there" and "secure" begin
-GOOD_CHANCE = 0.7  # of success, on an exercise that is worth setting
-CANDIDATES = 50  # exercises of a concept that are tried for a student
-REVIEWED = 3  # concepts suggested for the class, and for each student
-WEAKEST = 10
-FEW = 0.2  # under this share of figures with enough answers, all count
-NAMED = 8  # students listed under a concept
+POINTS, FEWEST_POINTS, ALL_POINTS = (
+    60,
+    5,
+    1_500_000,
+)  # the latest answers that are drawn for a concept, and in all
+SUGGESTED = 3
+SCRIPTS = ("report/parts.js", "report/overview.js", "report/details.js", "report/main.js")
+_PAIR = ["student", "concept"]
+_CELL = ("concept", "mastery", "low", "high", "level", "stuck", "answers", "right", "idle", "first", "points")
 
 
-class Student(NamedTuple):
-    name: str
-    answers: int
-    concepts: dict[str, Mastery]
-    average: int | None  # percent, as are the values of the curves
-    review: list[str]  # the weakest concepts that are not yet secure
-    exercise: tuple[str, int] | None  # one on the first of those, and its chance
-    period: tuple[int, int] | None  # of the curves, in milliseconds since 1970
-    curves: list[list[int]]  # the average, then each concept to review
+def _percent(name: str) -> pl.Expr:
+    return (pl.col(name) * 100).round().clip(1, 99).cast(pl.Int64)
 
 
-class Concept(NamedTuple):
-    id: str
-    name: str
-    met: int  # students who have answered on it
-    average: int  # of those who count
-    levels: list[int]  # how many of them need work, are getting there, and are secure
-    weakest: list[str]  # those who need work, the weakest first
-    enough: bool
-
-
-def _percent(chance: float) -> int:
-    return round(100 * chance)
-
-
-def _counted(scores: dict[str, Mastery]) -> dict[str, Mastery]:
-    """Those with enough answers behind them, or all if there is none."""
-    return {key: each for key, each in scores.items() if each.enough} or scores
-
-
-def _exercises(predictor: Predictor) -> dict[str, list[str]]:
-    """The exercises of each concept, those that training saw most first."""
-    found, encoder = defaultdict(list), predictor.encoder
-    commonest = np.argsort(-encoder.difficulty.by_exercise[0, 1:], kind="stable").tolist()
-    for exercise in [*(encoder.exercises[place] for place in commonest), *sorted(predictor.learnt)]:
-        for concept in predictor.usual_concepts(exercise):
-            found[concept].append(exercise)
-    return found
-
-
-def _student(
-    predictor: Predictor, name: str, states: list[State], at: int | None, exercises: dict[str, list[str]]
-) -> Student:
-    last = states[-1]
-    concepts = predictor.mastery(last, predictor.concepts_met(last), at)
-    counted = _counted(concepts)
-    weakest = sorted(counted, key=lambda concept: counted[concept].mastery)[:REVIEWED]
-    review = [concept for concept in weakest if _percent(counted[concept].mastery) < LEVELS[1]]
-
-    exercise = None
-    if candidates := exercises[review[0]][:CANDIDATES] if review else []:
-        chances = predictor.predict(
-            last, ((each, None) for each in candidates), predictor.when_next(last, at)
-        )
-        best = int(np.abs(chances - GOOD_CHANCE).argmin())
-        exercise = candidates[best], _percent(chances[best])
-
-    # With a date, the curves take one more step, from the last answer to that date.
-    earlier = states[:-1] if at is None else states
-    points = [*(predictor.mastery(state, list(counted), None) for state in earlier), counted]
-    curves = [
-        [_percent(fmean(point[concept].mastery for concept in group)) for point in points]
-        for group in (list(counted), *([concept] for concept in review))
-        if group
-    ]
-    first, end = states[0].history.latest, at or last.history.latest
-    period = (first // 1000, end // 1000) if first and end else None
-    return Student(
-        name, last.answers, concepts, curves[0][-1] if curves else None, review, exercise, period, curves
+def _cells(pairs: pl.DataFrame, links: pl.DataFrame) -> pl.DataFrame:
+    """A point is twice the mastery after an answer, plus its outcome. `first` is the mastery before those."""
+    drawn = min(POINTS, max(FEWEST_POINTS, ALL_POINTS // len(pairs)))
+    courses = links.group_by(_PAIR).agg(
+        right=pl.col("correct").cast(pl.Int64).sum(),
+        first=_percent("before").tail(drawn).first(),
+        points=(2 * _percent("after") + pl.col("correct")).tail(drawn),
+    )
+    return pairs.join(courses, _PAIR).with_columns(
+        *map(_percent, ("mastery", "low", "high")),
+        pl.col("stuck").cast(pl.Int8),
+        idle=pl.col("idle_days").cast(pl.Int64),
     )
 
 
-def _students(predictor: Predictor, table: pl.DataFrame, at: int | None) -> Iterator[Student]:
-    points, exercises = 16 if table["student"].n_unique() <= 250 else 6, _exercises(predictor)
+def _shelf(predictor: Predictor, table: pl.DataFrame, links: pl.DataFrame) -> advice.Shelf:
+    """The log's exercises, and the others that the model knows on its concepts."""
+    taught = set(links["concept"].unique())
+    offered: dict[str, Any] = {
+        name: None
+        for name in predictor.exercises
+        if taught.issuperset(predictor.usual_concepts(name) or [""])
+    }
+    offered |= dict(
+        table.filter(pl.col("concepts").list.len() > 0)
+        .unique("exercise", keep="first")
+        .sort("exercise")["exercise", "concepts"]
+        .rows()
+    )
+    unsound = items.flagged(links.unique(["student", "order"], maintain_order=True))
+    return advice.Shelf.of(predictor, offered, unsound)
 
-    def stops(own: list[Answer]) -> list[int]:
-        return sorted({round(1 + (len(own) - 1) * step / (points - 1)) for step in range(points)})
 
-    for name, states in logs.journeys(predictor, table, stops):
-        yield _student(predictor, name, states, at, exercises)
-
-
-def _names(roster: pl.DataFrame) -> dict[str, str]:
+def _people(table: pl.DataFrame, roster: pl.DataFrame) -> pl.DataFrame:
     """Namesakes keep their ids too."""
-    shown = (
-        pl.when(pl.col("name").is_unique()).then("name").otherwise(pl.format("{} ({})", "name", "student"))
+    people = (
+        table.with_columns(stamp=logs.stamps(table))
+        .group_by("student")
+        .agg(answers=pl.len(), last=pl.col("stamp").max())
     )
-    return dict(roster.drop_nulls("name").select("student", shown).rows())
+    name = pl.col("name")
+    shown = pl.when(name.is_unique()).then(name).otherwise(pl.format("{} ({})", name, "student"))
+    plain = (
+        pl.when(pl.col("student").str.contains(r"^\d+$"))
+        .then("Student " + pl.col("student"))
+        .otherwise("student")
+    )
+    return people.join(roster, "student", "left").with_columns(name=pl.coalesce(shown, plain))
 
 
-def _concepts(students: list[Student], names: dict[str, str]) -> list[Concept]:
-    """Those that most students have met come first."""
-    scores: dict[str, dict[str, Mastery]] = defaultdict(dict)
-    for student in students:
-        for concept, each in student.concepts.items():
-            scores[concept][student.name] = each
-    found, enough = [], [each.enough for by_student in scores.values() for each in by_student.values()]
-    thin = sum(enough) < FEW * len(enough)  # as in a quiz: the few who took it thrice are not the class
-    for concept, by_student in scores.items():
-        ranked = sorted(
-            (by_student if thin else _counted(by_student)).items(), key=lambda pair: pair[1].mastery
+def _figures(predictor: Predictor, table: pl.DataFrame, log: Log, at: int | None) -> dict[str, Any]:
+    """Concepts go by their place in the list."""
+    pairs, links = map(pl.concat, zip(*mastery_table.pieces(predictor, table, at), strict=True))
+    if pairs.is_empty():
+        raise LfektError(
+            "No answer in the log has a concept, so there is no mastery to report. "
+            "If the log has no such column, --model starter takes each exercise as one."
         )
-        percents, first = [_percent(each.mastery) for _, each in ranked], ranked[0][1]
-        levels = np.bincount(np.searchsorted(LEVELS, percents, "right"), minlength=3).tolist()
-        weakest = [name for name, _ in ranked[: min(levels[0], NAMED)]]
-        name = names.get(concept, first.name)
-        name = f"Concept {name}" if name.isdigit() else name
-        sure = first.enough and not thin
-        found.append(Concept(concept, name, len(by_student), round(fmean(percents)), levels, weakest, sure))
-    return sorted(found, key=lambda concept: (-concept.met, natural(concept.name.casefold())))
-
-
-def _figures(students: list[Student], concepts: list[Concept]) -> dict[str, Any]:
-    """What the page's script draws. Concepts go by their place in the list."""
-    place = {concept.id: at for at, concept in enumerate(concepts)}
-
-    def figures(student: Student) -> dict[str, Any]:
-        cells = {place[key]: (_percent(each.mastery), each.answers) for key, each in student.concepts.items()}
-        return student._asdict() | {"concepts": cells, "review": [place[key] for key in student.review]}
-
+    named = pairs.select("concept", mastery_table.names(predictor, log)).unique().rows()
+    names = {concept: f"Concept {name}" if name.isdigit() else name for concept, name in named}
+    places = {
+        concept: at
+        for at, concept in enumerate(sorted(names, key=lambda each: natural(names[each].casefold())))
+    }
+    cells = _cells(pairs, links).with_columns(pl.col("concept").replace_strict(places, return_dtype=pl.Int64))
+    by_student = cells.select("student", *_CELL).sort("concept").rows_by_key("student")
+    people, shelf = (
+        _people(table, log.students).rows_by_key("student", named=True, unique=True),
+        _shelf(predictor, table, links),
+    )
+    texts, students = dict(log.exercises.drop_nulls("text")["exercise", "text"].rows()), []
+    for student, state in logs.states(predictor, table):
+        person, found = people[student], advice.suggest(predictor, state, shelf, at, count=SUGGESTED)
+        students.append(
+            {
+                "name": person["name"],
+                "class": person["class"],
+                "answers": person["answers"],
+                "last": person["last"] and _day(person["last"]),
+                "cells": by_student.get(student, []),
+                "next": [
+                    (
+                        each.exercise,
+                        texts.get(each.exercise),
+                        places[each.concept],
+                        round(100 * each.p),
+                        each.reason,
+                    )
+                    for each in found
+                ],
+                "none": found.why_none,
+            }
+        )
+    absent = log.students.join(table, "student", "anti").select(pl.coalesce("name", "student"), "class")
     return {
-        "levels": LEVELS,
-        "enough": ENOUGH_ANSWERS,
-        "concepts": [
-            {"name": each.name, "average": each.average, "enough": each.enough} for each in concepts
-        ],
-        "students": [
-            figures(each) for each in sorted(students, key=lambda each: natural(each.name.casefold()))
-        ],
+        "concepts": [names[concept] for concept in places],
+        "fields": _CELL,
+        "students": sorted(students, key=lambda each: natural(each["name"].casefold())),
+        "absent": absent.rows(),
     }
 
 
@@ -172,42 +142,22 @@ def write(predictor: Predictor, table: pl.DataFrame, log: Log, at: int | None, t
     if (count := table["student"].n_unique()) > MAX_STUDENTS:
         raise LfektError(
             f"The log has {count:,} students, and a report takes {MAX_STUDENTS:,}: "
-            "give it one class's log, or use `lfekt mastery`."
+            "give it one school's log, or use `lfekt mastery`."
         )
-    at = at if predictor.timed and logs.stamps(table).count() else None
-    names = _names(log.students)
-    students = [
-        each._replace(name=names.get(each.name, each.name)) for each in _students(predictor, table, at)
-    ]
-    concepts = _concepts(students, log.concept_names)
-    if not concepts:
-        raise LfektError(
-            "No answer in the log has a concept, so there is no mastery to report. "
-            "If the log has no such column, --model starter takes each exercise as one."
-        )
-    # A concept that few students have practised says little about the class.
-    widest = max((each.enough, sum(each.levels)) for each in concepts)
-    shared = [each for each in concepts if each.enough == widest[0] and sum(each.levels) >= widest[1] / 10]
-    review = sorted(
-        (each for each in shared if each.levels[0]), key=lambda each: (-each.levels[0], each.average)
-    )
     days = logs.stamps(table).drop_nulls().sort()
-    script = pages.render("report.js")
-    return pages.write(
-        "report.html",
+    at = at if predictor.timed and len(days) else None
+    taught = set(table["concepts"].explode().drop_nulls().unique())
+    return pages.write_scripted(
+        "report/page.html",
+        SCRIPTS,
+        _figures(predictor, table, log, at),
         out,
         title=title,
-        students=len(students),
-        answers=len(table),
-        concepts=len(concepts),
         period=list(dict.fromkeys(_day(days[end]) for end in (0, -1))) if len(days) else [],
         at=_day(EPOCH + at * MICROSECOND) if at is not None else None,
-        unknown=len({each.id for each in concepts} - {*predictor.all_concepts(predictor.start())}),
-        thin=not widest[0],
-        review=review[:REVIEWED],
-        weakest=sorted(shared, key=lambda each: each.average)[:WEAKEST],
+        unknown=len(taught - {*predictor.all_concepts(predictor.start())}),
+        secure=round(100 * mastery.SECURE_OVER),
+        needy=round(100 * mastery.NEEDY_UNDER),
+        enough=mastery.ENOUGH_ANSWERS,
         model=f"{predictor.bundle.name} {predictor.version}",
-        figures=_figures(students, concepts),
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )

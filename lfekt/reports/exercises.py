@@ -6,9 +6,9 @@ from typing import Any
 import polars as pl
 
 from lfekt.data.combining import Log
+from lfekt.evaluation import items
 from lfekt.reports import pages
 from lfekt.text import natural
-from lfekt.tracing import items
 
 LONGEST_CURVE = 20
 FEWEST_ON_CURVE = 5  # students, where a curve ends

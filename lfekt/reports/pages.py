@@ -19,15 +19,15 @@ _TEMPLATES = jinja2.Environment(
 
 
 def render(template: str, **values: object) -> str:
-    """Fill one of `templates/`. Pages extend `base.html`, in `title`, `subtitle`, `tools`, `style`, `body`."""
+    """Fill one of `templates/`. Pages extend `base.html`, which names its blocks."""
     return _TEMPLATES.get_template(template).render(values)
 
 
 def write_scripted(
     template: str, scripts: Sequence[str], figures: object, out: Path, **values: object
 ) -> Path:
-    """A page that its `scripts` draw from `figures`, with `page.js`. No other script can run in it."""
-    script = "\n".join(map(render, ("page.js", *scripts)))
+    """A page that `page.js` and its `scripts` draw from `figures`. No other script can run."""
+    script = "\n".join(render(name, **values) for name in ("page.js", *scripts))
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     return write(template, out, script=script, script_hash=digest, figures=figures, **values)
 

@@ -14,7 +14,7 @@ DAY = 86_400
 
 @dataclass(frozen=True)
 class Alert:
-    kind: Literal["set aside", "failed", "drift", "stale", "no champion", "notify"]
+    kind: Literal["set aside", "failed", "drift", "stale", "damaged", "no champion", "notify"]
     text: str
     key: str = ""  # one that has a key is raised once, for as long as its cause lasts
 

@@ -3,7 +3,6 @@
 Tables here have the column `new`, for the answers that the champion has not met. With no champion, all are.
 """
 
-import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +15,7 @@ from lfekt.evaluation import folds
 from lfekt.evaluation.folds import Fold
 from lfekt.features.answers import Array
 from lfekt.features.periods import Timeline
+from lfekt.features.splits import some_students
 from lfekt.retraining import gate
 from lfekt.settings import Settings
 
@@ -25,16 +25,6 @@ if TYPE_CHECKING:
 SCORED = 150_000  # about so many answers, in whole histories, are run to score a model
 GROWTH = 1.5  # a dataset that has grown so much since the last fit from scratch gets another
 FEWEST = 300  # answers by which a model can be judged
-
-
-def some_students(rows: pl.DataFrame, answers: int, among: Array | None = None) -> Array:
-    """The rows of as many students as have so many answers, chosen by id from those with a row `among`."""
-    wanted = rows.select("student", wanted=True if among is None else pl.Series(among))
-    students = wanted.group_by("student").agg(pl.len(), pl.col("wanted").any()).filter("wanted")
-    draws = pl.Series([zlib.crc32(student.encode()) for student in students["student"]], dtype=pl.Int64)
-    students = students.with_columns(draw=draws).sort("draw", "student")
-    chosen = students.filter(pl.col("len").cum_sum() - pl.col("len") < answers)["student"]
-    return rows["student"].is_in(chosen.implode()).to_numpy()
 
 
 def can_go_on(champion: "Bundle", model: str, settings: Settings, answers: int) -> bool:

@@ -52,10 +52,37 @@ def _near(rows: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
 def _with_other_times(near: pl.DataFrame, earlier: pl.DataFrame) -> Iterator[tuple[int, str]]:
     stamp, keys = pl.col("stamp"), [*_PAIR, "stamp"]
     for gap in near["gap"].filter(near["gap"] != timedelta(0)).mode().sort()[:1]:
-        yield _copied(near, earlier.with_columns(stamp + gap), keys), f"{abs(gap) / HOUR:g} h apart"
+        yield _copied(near, earlier.with_columns(stamp + gap), keys), f"{_span(abs(gap))} apart"
     for unit, name in ("1d", "day"), ("1h", "hour"):  # the reader merges equal rows of one moment
         yield _copied(near, earlier.with_columns(stamp.dt.truncate(unit)), keys, 1), f"cut to the {name}"
     yield _copied(near, _near(earlier, near), _PAIR), "at nearly their times"
+
+
+def _span(gap: timedelta) -> str:
+    return f"{gap / HOUR:g} h" if gap % (HOUR / 4) == timedelta(0) else f"{gap.total_seconds():g} s"
+
+
+def _with_runs(rows: pl.DataFrame) -> pl.DataFrame:
+    """Keys for each answer with the two before it: of their exercises, and of their spacing in time."""
+    same = pl.col("student") == pl.col("student").shift(2)
+
+    def run(*columns: pl.Expr) -> pl.Expr:
+        return pl.when(same).then(pl.struct(each.alias(str(at)) for at, each in enumerate(columns)).hash())
+
+    exercise, gap = pl.col("exercise"), pl.col("stamp").diff().dt.total_seconds()
+    spaced = run(gap, gap.shift(), pl.col("answer_time"))
+    return rows.with_columns(
+        run=run(exercise, exercise.shift(), exercise.shift(2)), rhythm=pl.when(gap > 0).then(spaced)
+    )
+
+
+def _regraded(own: pl.DataFrame, near: pl.DataFrame, known: pl.DataFrame) -> int:
+    """Second tries come on the latest day, and a few rows come late. Regrades fall on the old ones' times."""
+    for among in pl.lit(True), pl.col("stamp") < known["stamp"].max():
+        found = len(near.filter(among, pl.col("gap") == timedelta(0)))
+        if found >= max(3, 0.8 * len(own.filter(among))):
+            return found
+    return 0
 
 
 def faults(own: pl.DataFrame, known: pl.DataFrame) -> Iterator[str]:
@@ -65,14 +92,20 @@ def faults(own: pl.DataFrame, known: pl.DataFrame) -> Iterator[str]:
     for found, when in _with_other_times(near, earlier):
         if found >= max(1, len(own) / 50):
             yield f"{found:,} {again}, {when}. Export with the same time zone and precision as before"
-    if (found := len(near.filter(pl.col("gap") == timedelta(0)))) >= max(5, 0.8 * len(own)):
+    if len(near) and (found := _regraded(own, near, known)):
         yield (
             f"{found:,} of its answers have the student, exercise and time of ones that the dataset has, so "
-            "they may be regraded ones. A regrade needs the answer's id, its order or its time to the second"
+            "they may be regraded ones. A regrade needs the answer's id, its order or its time to the "
+            "second. If this export is to replace earlier ones, withdraw those"
         )
-    ways = {"at other times": _PAIR, "with the same answer times": [*_PAIR, "answer_time"]}
+    own, known = _with_runs(own), _with_runs(known)
+    ways = {"at other times": _PAIR, "in the same order": ["student", "run"]}
+    ways |= {"with the same answer times": [*_PAIR, "answer_time"]}
     if own["stamp"].n_unique() > len(own) / 4:
         ways |= {"under other students": ["exercise", "stamp"], "under other exercises": ["student", "stamp"]}
+        ways |= {"under other ids, as far apart": ["run", "rhythm"], "under other ids": ["stamp", "rhythm"]}
     for how, keys in ways.items():
-        if (found := _copied(own, known, keys)) >= max(1, min(ALIKE * len(own), SLIGHT * len(known))):
+        # A platform's own late copies of a few rows are left to the leak screen.
+        enough = min(ALIKE * max(len(own.drop_nulls(keys)), len(own) / 2), SLIGHT * len(known))
+        if (found := _copied(own, known, keys)) >= max(1, enough):
             yield f"{found:,} {again}, {how}. Export each answer as it was exported before"

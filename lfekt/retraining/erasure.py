@@ -113,12 +113,10 @@ class Erasure:
             if roster:
                 return bool(sidetables.read("students", path, reader.saved).select(self.theirs.any()).item())
             if sources.is_log(Path(path.name)) and (tables := reader.files([path])):
-                return any(
-                    len(each.rows.filter(self.theirs))
-                    or any(map(self.named_in, each.set_aside["text"].drop_nulls()))
-                    for each in tables
-                )
-        with suppress(LfektError, pl.exceptions.PolarsError):  # a table that is no log
+                found = any(len(each.rows.filter(self.theirs)) for each in tables)
+                if found or not any(len(each.set_aside) for each in tables):
+                    return found
+        with suppress(LfektError, pl.exceptions.PolarsError):  # a table that is no log, or has bad rows
             return any(
                 self.named_in(
                     table.read(range(len(table.header)), False).lazy().drop("line").collect().write_csv()

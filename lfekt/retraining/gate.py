@@ -52,10 +52,8 @@ def judge(held_out: pl.DataFrame, *, fresher: bool = True) -> Verdict:
     [rival] = (name for name in RIVALS if name in held_out.columns)
     scores = {model: metrics.score(held_out["correct"], held_out[model]) for model in ("challenger", rival)}
     own, other = scores.values()
-    shown = (
-        f"AUC {own['auc']:.4f} against {other['auc']:.4f}, log loss {own['log_loss']:.4f} against "
-        f"{other['log_loss']:.4f}, on {len(held_out):,} answers"
-    )
+    shown = f"AUC {own['auc']:.4f} against {other['auc']:.4f}, " * math.isfinite(own["auc"])
+    shown += f"log loss {own['log_loss']:.4f} against {other['log_loss']:.4f}, on {len(held_out):,} answers"
     lead = own["auc"] - other["auc"]
     if rival == "item mean":
         promoted, words = lead > 0, "it beats the item mean" if lead > 0 else "it does not beat the item mean"

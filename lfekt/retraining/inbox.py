@@ -214,6 +214,7 @@ class _Inbox:
                 break
             rows = table.scan().collect().hstack(pl.read_parquet(origins_path(table.path), glob=False))
             faults = screening.plain_faults(rows, list(waiting), table.reading())
+            faults = faults or screening.spoilers(rows, list(waiting), table.reading())
             if not faults and champion and (chances := champion.expects(self.dataset, table)) is not None:
                 faults = screening.noise(rows.with_columns(p=chances), list(waiting), champion.usual_auc)
             if not faults:

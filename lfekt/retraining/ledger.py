@@ -93,11 +93,13 @@ class Ledger:
                 export.state, export.joined, export.admitted = "withdrawn", None, False
         for export in self.exports.values():
             export.spare = None
+            if export.state == "set aside" and export.reader:  # it may have clashed with what has gone
+                export.state = "waiting"
         self.save()
         left = [self.label(content) for content in self._called(name) if self.exports[content].state == "in"]
-        return [f"Withdrew {'the earlier contents of ' * earlier}{name}. `lfekt admit` would undo it"] + [
-            f"Other contents of that name stay: {', '.join(left)}"
-        ] * bool(left and not earlier)
+        return [
+            f"Withdrew {'the earlier contents of ' * earlier}{name}. `lfekt admit` brings answers back"
+        ] + [f"Other contents of that name stay: {', '.join(left)}"] * bool(left and not earlier)
 
     def admit(self, file: str) -> str:
         """Let a file in without the screen. Return its content."""

@@ -3,6 +3,7 @@
 Rows are the table's, with `Log.origins`. New students, new exercises and a harder course are no faults.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 
@@ -13,8 +14,8 @@ from lfekt.data.reading import UNSET
 from lfekt.errors import LfektError
 from lfekt.evaluation import metrics
 from lfekt.expectations import leaks
+from lfekt.features.splits import some_students
 from lfekt.retraining import copies
-from lfekt.retraining.contest import some_students
 from lfekt.settings import DataSettings
 
 GROUPS = 20  # more files than this are screened in runs, which are halved where they fail
@@ -22,6 +23,7 @@ SCREENED = 50_000  # answers of a file, about, for the rules that compare rows
 FEWEST_STUDENTS = 5  # a few may well get everything right, or guess
 FEWEST_ANSWERS = 20
 AMONG = 10  # a quirk of a few rows is left to the screen of the whole table
+NO_ONE = pl.Series(["", "anonymous", "guest", "undefined", "unknown", "none", "null", "nan", "-1"])
 YEAR = timedelta(days=365)
 
 Faults = dict[int, str]  # by file
@@ -39,7 +41,13 @@ def plain_faults(rows: pl.DataFrame, files: list[int], reading: DataSettings = U
         some = own.filter(some_students(own, SCREENED))
         if len(known):
             touched = _touched(rows, group)
-            for found in _outcomes(touched, known), _columns(some, known), copies.faults(some, known):
+            for found in (
+                _outcomes(touched, known),
+                _ids(some, known),
+                _columns(some, known),
+                copies.faults(some, known),
+                _moments(some, known),
+            ):
                 if reason := next(found, None):
                     return reason
         return _leak(some, reading)
@@ -63,7 +71,24 @@ def noise(rows: pl.DataFrame, files: list[int], usual_auc: float) -> Faults:
             )
         return None
 
-    found = _blamed(files, fault)  # the first may have misled the champion about the others
+    return _first_blamed(files, fault)
+
+
+def spoilers(rows: pl.DataFrame, files: list[int], reading: DataSettings) -> Faults:
+    """The first file, if any, with which a table that passed the leak screen no longer does."""
+
+    def fault(later: Sequence[int]) -> str | None:
+        return _leak(rows.filter(~pl.col("file").is_in(later)), reading, 1)
+
+    if not rows.select((~pl.col("file").is_in(files)).any()).item() or not fault([]) or fault(files):
+        return {}
+    at = bisect_left(range(len(files)), True, key=lambda at: bool(fault(files[at + 1 :])))
+    return {files[at]: f"together with the files before it: {fault(files[at + 1 :])}"}
+
+
+def _first_blamed(files: list[int], fault: Callable[[Sequence[int]], str | None]) -> Faults:
+    """It may have misled the champion about the others."""
+    found = _blamed(files, fault)
     first = next(iter(found.values()), None)
     return {file: reason for file, reason in found.items() if reason is first}
 
@@ -101,14 +126,44 @@ def _outcomes(own: pl.DataFrame, known: pl.DataFrame) -> Iterator[str]:
             if students >= FEWEST_STUDENTS and found + 1 < expected / (30 if when else 10):
                 yield (
                     f"with it, {right:,} of {answers:,} answers{when} are right, where the dataset has "
-                    f"{usual:.0%}. Check how they were marked"
+                    f"{usual:.0%}. Check how they were marked, and that none was left blank"
                 )
+    record = (
+        known.join(own, "student", "semi")
+        .group_by("student")
+        .agg(usual=(pl.col("correct").sum() + 10 * usual) / (pl.len() + 10))
+    )
+    students = own.group_by("student").agg(pl.len(), share=pl.col("correct").mean()).join(record, "student")
+    for outcome, word, chance in (0, "wrong", 1 - pl.col("usual")), (1, "right", pl.col("usual")):
+        telling = students.filter(chance ** pl.col("len") < 1e-3)
+        if (found := len(telling.filter(share=outcome))) >= max(FEWEST_STUDENTS, len(telling) / 3):
+            yield f"with it, {found:,} students get every answer {word}. Check how they were marked"
     ease = known.group_by("exercise").agg(ease=(pl.col("correct").sum() + 5 * usual) / (pl.len() + 5))
     met = own.join(ease, "exercise")
     if met["student"].n_unique() >= FEWEST_STUDENTS:
         auc = metrics.auc(met["correct"], met["ease"])
         if auc + 2 * metrics.auc_error(met["correct"]) < 0.44:
             yield "with it, easy exercises are mostly wrong and hard ones right. Check that 1 means right"
+
+
+def _ids(own: pl.DataFrame, known: pl.DataFrame) -> Iterator[str]:
+    ids = {name: known[name].unique() for name in ("student", "exercise")}
+    ids["concepts"] = known["concepts"].explode().unique()
+
+    def mostly(name: str, among: pl.Series, spelt: pl.Expr | None = None) -> bool:
+        """Whether most answers have there an id that is new, but is `among` others."""
+        column = pl.col(name).list.first() if name == "concepts" else pl.col(name)
+        odd = ~column.is_in(ids[name].implode()) & (column if spelt is None else spelt).is_in(among.implode())
+        return len(own.filter(odd)) > max(FEWEST_ANSWERS, len(own) / 2)
+
+    for name, other in ("student", "exercise"), ("exercise", "concepts"):
+        folded = pl.col(name).str.to_lowercase().str.strip_chars_start("0")
+        if mostly(name, NO_ONE, folded):
+            yield f"most of its answers have a placeholder for their {name}. Check that column"
+        if mostly(name, ids[name].to_frame().select(folded).to_series(), folded):
+            yield f"its {name}s are known ones, but for letter case or leading zeros. Export them as before"
+        if mostly(name, ids[other]) and mostly(other, ids[name]):
+            yield f"its columns for the {name} and the {other} seem to be swapped"
 
 
 def _columns(own: pl.DataFrame, known: pl.DataFrame) -> Iterator[str]:
@@ -132,11 +187,20 @@ def _columns(own: pl.DataFrame, known: pl.DataFrame) -> Iterator[str]:
             yield f"its answers are dated {odd['day'][0]}, and the dataset's {last:%Y-%m-%d}. Check the times"
 
 
-def _leak(own: pl.DataFrame, reading: DataSettings) -> str | None:
-    if len(own) < AMONG * FEWEST_ANSWERS:
+def _moments(own: pl.DataFrame, known: pl.DataFrame) -> Iterator[str]:
+    if known["stamp"].n_unique() > len(known) / 2 and own["student"].n_unique() >= FEWEST_STUDENTS:
+        for stamp, count in own["stamp"].drop_nulls().value_counts(sort=True).head(1).rows():
+            if count > max(FEWEST_ANSWERS, len(own) / 2):
+                yield f"{count:,} of its answers are stamped {stamp:%F %T}. Each needs its own time"
+
+
+def _leak(own: pl.DataFrame, reading: DataSettings, among: int = AMONG) -> str | None:
+    if len(own) < among * FEWEST_ANSWERS:
         return None
     try:
-        leaks.screen(own.drop("file", "reviser", "stamp", "day").lazy(), reading, AMONG)
+        leaks.screen(
+            own.lazy().drop("part", "line", "file", "reviser", "stamp", "day", strict=False), reading, among
+        )
     except LfektError as error:
         return str(error)
     return None

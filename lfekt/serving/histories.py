@@ -9,7 +9,7 @@ from lfekt.data import nested
 from lfekt.data.ingest import read_log
 from lfekt.data.reading import at_hand
 from lfekt.errors import LfektError
-from lfekt.tracing import logs, values
+from lfekt.tracing import logs, mastery_table, values
 from lfekt.tracing.predictor import Predictor
 from lfekt.training.fitting import threads
 
@@ -66,7 +66,7 @@ def reply(
     )
     last_rows = {student: row for row, student in enumerate(students)}
     found: list[list[dict[str, Any]]] = [[] for _ in sent]
-    if mastery:
-        for each in logs.mastery(predictor, logs.until(table, at), at).iter_rows(named=True):
+    if mastery and len(table := logs.until(table, at)):
+        for each in mastery_table.of(predictor, table, at).iter_rows(named=True):
             found[last_rows[each.pop("student")]].append(each)
     return Reply(students, exercises, p, found)

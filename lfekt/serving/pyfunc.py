@@ -29,6 +29,10 @@ _MASTERY = {
     "mastery": "double",
     "answers": "long",
     "enough": "boolean",
+    "low": "double",
+    "high": "double",
+    "level": "string",
+    "stuck": "boolean",
 }
 _REPLY = schema.Schema(
     [

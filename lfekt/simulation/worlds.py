@@ -13,7 +13,7 @@ MOST_ANSWERS = 60_000
 SHARES_RIGHT = 0.2, 0.93  # a world outside them is drawn again
 
 
-def _learners(dice: Dice, drilled: bool) -> Learners:
+def draw_learners(dice: Dice, drilled: bool) -> Learners:
     even, wide = dice.even, dice.wide
     skill = Memory(
         rate=wide(0.05, 0.4) if drilled else wide(0.02, 0.35),
@@ -140,7 +140,7 @@ def draw_world(seed: int | list[int]) -> pl.DataFrame:
             dice.count(1, 15) if dice.chance(0.15) else dice.count(15, 600), int(MOST_ANSWERS / length)
         )
         drilled = dice.chance(0.2)
-        who, how = _learners(dice, drilled), _platform(dice, drilled, length)
+        who, how = draw_learners(dice, drilled), _platform(dice, drilled, length)
         course = draw_course(dice, length * (1 - how.review), drilled)
         each = zip(*_students(dice, students, length, how), strict=True)
         histories = [practise(rng, World(course, who, how), *student) for student in each]

@@ -24,6 +24,8 @@ class ExerciseStatistics(Stored):
     version: str  # of the model whose totals they go on from
     sums: Statistics
     learnt: Learnt
+    flagged: Sequence[str] = ()  # exercises that looked mis-keyed in the log
+    constants: Sequence[float] = ()  # of mastery, where they were fitted to the log
 
     def __repr__(self) -> str:
         return f"ExerciseStatistics(answers={self.sums.answers}, version={self.version!r})"
@@ -37,11 +39,16 @@ class ExerciseStatistics(Stored):
 
     def _parts(self) -> tuple[dict[str, Any], Tensors]:
         arrays = self.sums.totals.arrays() | self.sums.entries._asdict()
-        about = {"version": self.version, "learnt": self.learnt}
+        about = {
+            "version": self.version,
+            "learnt": self.learnt,
+            "flagged": self.flagged,
+            "constants": self.constants,
+        }
         return about, {name: torch.tensor(values) for name, values in arrays.items()}
 
     @classmethod
     def _of_parts(cls, about: dict[str, Any], tensors: Tensors) -> Self:
         arrays = {name: values.numpy().copy() for name, values in tensors.items()}
         sums = Statistics.of(Tally.taken_from(arrays)).after(Entries(**arrays))
-        return cls(about["version"], sums, about["learnt"])
+        return cls(about["version"], sums, about["learnt"], about["flagged"], about["constants"])

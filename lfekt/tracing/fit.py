@@ -9,7 +9,7 @@ from lfekt.data.combining import Log
 from lfekt.data.ingest import read_log
 from lfekt.errors import LfektError
 from lfekt.evaluation import backtest as by_time
-from lfekt.evaluation import metrics
+from lfekt.evaluation import items, metrics
 from lfekt.evaluation.folds import Fold, complete
 from lfekt.expectations import leaks
 from lfekt.features.splits import TooFewStudents, split_students
@@ -83,6 +83,7 @@ def fit(
         bundle = fold.fit(chosen.models[0], chosen, progress=progress)
         scored = fold.test(bundle)
         bundle.notes["scores"] = metrics.score(scored["correct"], scored["p"])
+    bundle.notes["flagged"] = items.flagged(read.table)
     cpu = choose_device("cpu")  # one answer at a time is quicker there than on a GPU
     if bundle.model.device != cpu:
         bundle.model.place(cpu, choose_kernels("auto", cpu))

@@ -16,7 +16,6 @@ from lfekt.features.statistics import Statistics
 from lfekt.features.tallies import TIMELESS, Entries
 
 Columns = dict[str, Array]
-FAILED_RETRY = 3  # wrong answers that it counts for in a run
 _UNTRIED = 0, 0
 
 
@@ -74,7 +73,7 @@ class History(NamedTuple):
     settled: int = 0  # the latest end of an answer that told its own
     right: int = 0
     trail: Sequence[int] = (0,) * (2 + SETS)  # see `Questions`
-    # If the model has exercise statistics: the outcomes on each exercise met, and its last start.
+    # The outcomes on each exercise met, and its last start. A state of format 1 has none.
     tried: "HashTrieMap[int, Sequence[int]] | None" = None
 
     def after(self, answers: Iterable[Answer]) -> "History":
@@ -92,12 +91,8 @@ class History(NamedTuple):
                 outcomes, _ = tried.get(answer.exercise) or self.tried.get(answer.exercise) or _UNTRIED
                 tried[answer.exercise] = _then(outcomes, answer), start or 0
             for key in answer.concepts:
-                total, right, run = concepts.get(key) or self.on(key)
-                if answer.correct:
-                    run = max(run, 0) + 1
-                else:
-                    run = min(run, 0) - (FAILED_RETRY if run < 0 and answer.exercise == exercise else 1)
-                concepts[key] = total + 1, right + answer.correct, run
+                total, right = concepts.get(key) or self.on(key)
+                concepts[key] = total + 1, right + answer.correct
             exercise, stamp = answer.exercise, stamp if answer.end is None else answer.end
         met = None if self.tried is None else self.tried.update(tried)
         return History(
@@ -114,8 +109,13 @@ class History(NamedTuple):
         )
 
     def on(self, concept: int) -> Sequence[int]:
-        """The answers on a concept, how many were right, and the last run: negative if of wrong ones."""
-        return self.concepts.get(concept) or (0, 0, 0)
+        """The answers on a concept, and how many were right. A state of format 1 holds a third number."""
+        return (self.concepts.get(concept) or (0, 0))[:2]
+
+    def last_try(self, exercise: int) -> tuple[bool, int] | None:
+        """Whether it was right, and its start or 0. None if the exercise is not known to have been met."""
+        outcomes, start = (self.tried and self.tried.get(exercise)) or _UNTRIED
+        return (outcomes % 3 == 2, start) if outcomes else None
 
     @property
     def end(self) -> int | None:
@@ -134,7 +134,7 @@ class History(NamedTuple):
         repeats: list[int] = []
         mean_repeats, accuracy = [], []
         for item in items:
-            totals, rights, _ = zip(*map(self.on, item.concepts), strict=True)
+            totals, rights = zip(*map(self.on, item.concepts), strict=True)
             repeats += totals
             mean_repeats.append(sum(totals) / len(totals))
             accuracy.append(sum(rights) / sum(totals) if any(totals) else np.nan)
@@ -152,7 +152,7 @@ class History(NamedTuple):
     def _standing(self, item: Item, clock: int) -> _Standing:
         assert self.tried is not None
         outcomes, began = self.tried.get(item.exercise) or _UNTRIED
-        on_concepts = tuple((total - right, right) for total, right, _ in map(self.on, item.concepts))
+        on_concepts = tuple((total - right, right) for total, right in map(self.on, item.concepts))
         record = self.answers - self.right, self.right
         return _Standing(
             item.codes, tuple(self.trail), outcomes, began and clock - began, record, on_concepts

@@ -26,7 +26,10 @@ def load_bundle(source: str | Path) -> Bundle:
     if source == STARTER:
         return Bundle.starter()
     with bundle_folder(source) as folder:
-        bundle = Bundle.load(folder)
+        try:
+            bundle = Bundle.load(folder)
+        except LfektError as error:  # which would name a temporary copy
+            raise LfektError(str(error).replace(str(folder), str(source))) from error
     if bundle.notes.get("reading") is None:
         bundle.notes["reading"] = _unsaved_reading(source, bundle.notes)
     elif named := _URI.fullmatch(str(source)):

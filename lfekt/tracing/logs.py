@@ -1,7 +1,9 @@
-"""Whole logs through a model: predictions, states and mastery."""
+"""Whole logs through a model: predictions and states."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, pairwise
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -21,17 +23,6 @@ from lfekt.tracing.predictor import Predictor
 from lfekt.tracing.state import State, Unseen
 
 PIECE = 250_000  # answers featurised at a time
-Stops = Callable[[list[Answer]], Sequence[int]] | Mapping[str, Sequence[int]]
-MASTERY = pl.Schema(
-    {
-        "student": pl.String(),
-        "concept": pl.String(),
-        "name": pl.String(),
-        "mastery": pl.Float64(),
-        "answers": pl.Int64(),
-        "enough": pl.Boolean(),
-    }
-)
 
 
 def prepared(
@@ -76,7 +67,7 @@ def until(table: pl.DataFrame, at: int | None) -> pl.DataFrame:
     return rows.filter(~pl.col("later").cum_max().over("student")).drop("later")
 
 
-def _pieces(predictor: Predictor, table: pl.DataFrame) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+def pieces(predictor: Predictor, table: pl.DataFrame) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
     """Whole students' rows, without the inputs that the model never had, and their features."""
     starts = offsets(table["student"].rle().struct["len"].to_numpy().astype(np.int64))
     for first, end in pairwise(whole_pieces(starts, PIECE)):
@@ -110,7 +101,7 @@ def learning(predictor: Predictor, log: Log, table: pl.DataFrame, *, hindsight: 
 
 def predictions(predictor: Predictor, table: pl.DataFrame) -> pl.DataFrame:
     """`student, order, exercise, correct, p`, where p is the chance as it stood before the answer."""
-    found = [folds.predict_encoded(predictor.bundle, encoded) for _, encoded in _pieces(predictor, table)]
+    found = [folds.predict_encoded(predictor.bundle, encoded) for _, encoded in pieces(predictor, table)]
     return pl.concat(found) if found else table.select("student", "order", "exercise", "correct", p=0.0)
 
 
@@ -122,13 +113,20 @@ def _unseen(ids: Ids, student: Array, size: int) -> dict[int, Unseen]:
     }
 
 
-def _students(
-    predictor: Predictor, table: pl.DataFrame
-) -> Iterator[tuple[str, list[Answer], Answers, list[Unseen]]]:
+class _Student(NamedTuple):
+    id: str
+    answers: list[Answer]
+    featurised: Answers
+    unseen: list[Unseen]
+    p: Array  # if asked for
+    concepts: dict[int, str]  # by key
+
+
+def _students(predictor: Predictor, table: pl.DataFrame, *, predicted: bool) -> Iterator[_Student]:
     blank, (exercises, concepts) = predictor.start(), predictor.encoder.sizes
-    for rows, encoded in _pieces(predictor, table):
+    for rows, encoded in pieces(predictor, table):
         answers = encoding.to_answers(encoded)
-        ids = Rows.of(rows, predictor.encoder)
+        ids, p = Rows.of(rows, predictor.encoder), predictor.chances(answers) if predicted else np.empty(0)
         new_exercises = _unseen(ids.exercises, ids.student, exercises)
         new_concepts = _unseen(ids.concepts, ids.student.repeat(ids.link_counts), concepts)
         keys, links = answers.links["concept_keys"].tolist(), answers.link_starts.tolist()
@@ -140,24 +138,34 @@ def _students(
         if predictor.statistics:
             codes = ids.exercises.codes(), together(ids.concepts.codes(), ids.link_counts)
             columns.append(np.column_stack(codes).tolist())
+        names = dict(enumerate(ids.concepts.names, 1))
         for at, (first, end) in enumerate(pairwise(answers.starts.tolist())):
             own = list(map(Answer, *(column[first:end] for column in columns)))
             unseen = [new_exercises.get(at, blank.exercises), new_concepts.get(at, blank.concepts)]
-            yield rows["student"][first], own, run_of(answers, first, end), unseen
+            yield _Student(
+                rows["student"][first], own, run_of(answers, first, end), unseen, p[first:end], names
+            )
 
 
-def journeys(
-    predictor: Predictor, table: pl.DataFrame, stops: Stops = lambda own: [len(own)]
-) -> Iterator[tuple[str, list[State]]]:
-    """Each student's states after so many of their answers as `stops` says, in rising order."""
+def states(predictor: Predictor, table: pl.DataFrame) -> Iterator[tuple[str, State]]:
     blank = predictor.start()
-    for student, own, featurised, unseen in _students(predictor, table):
-        state, states = blank, []
-        for first, end in pairwise([0, *(stops(own) if callable(stops) else stops[student])]):
+    for student, own, featurised, unseen, p, names in _students(predictor, table, predicted=True):
+        skills = predictor.gauge.after(blank, own, featurised, p, names)
+        yield student, replace(predictor.advance(blank, own, featurised, unseen), skills=skills)
+
+
+def _journeys(
+    predictor: Predictor, table: pl.DataFrame, stops: Mapping[str, Sequence[int]]
+) -> Iterator[tuple[str, list[State]]]:
+    """For predictions alone: each student's states after so many of their answers, in rising order."""
+    blank = predictor.start()
+    for student, own, featurised, unseen, *_ in _students(predictor, table, predicted=False):
+        state, found = blank, []
+        for first, end in pairwise([0, *stops[student]]):
             if first < end:
                 state = predictor.advance(state, own[first:end], run_of(featurised, first, end), unseen)
-            states.append(state)
-        yield student, states
+            found.append(state)
+        yield student, found
 
 
 def candidate_predictions(
@@ -169,28 +177,8 @@ def candidate_predictions(
     questions = asked.agg("index", "exercise", "concepts").rows_by_key("student")
     own, p = table.filter(pl.col("student").is_in(list(stops))), np.empty(len(candidates))
     newcomers = [(student, [predictor.start()]) for student in stops.keys() - set(own["student"].unique())]
-    for student, states in chain(journeys(predictor, own, stops), newcomers):
+    for student, stopped in chain(_journeys(predictor, own, stops), newcomers):
         for order, start, rows, *items in questions[student]:
-            state = states[stops[student].index(order)]
+            state = stopped[stops[student].index(order)]
             p[rows] = predictor.predict(state, zip(*items, strict=True), predictor.when_next(state, start))
     return candidates.with_columns(p=p)
-
-
-def mastery(
-    predictor: Predictor, table: pl.DataFrame, at: int | None, all_concepts: bool = False
-) -> pl.DataFrame:
-    """A row for each student and each concept that they have met, or that the model knows."""
-    concepts_of = predictor.all_concepts if all_concepts else predictor.concepts_met
-    rows = (
-        (student, concept, found.name, found.mastery, found.answers, found.enough)
-        for student, (state,) in journeys(predictor, table)
-        for concept, found in predictor.mastery(state, concepts_of(state), at).items()
-    )
-    return pl.DataFrame(rows, MASTERY, orient="row")  # which takes them in pieces
-
-
-def named(mastery: pl.DataFrame, log: Log) -> pl.DataFrame:
-    """With the log's own names for concepts, where it has any."""
-    return mastery.with_columns(
-        name=pl.col("concept").replace_strict(log.concept_names, default=pl.col("name"))
-    )

@@ -1,6 +1,5 @@
 """Following one student through a bundle, on values that are already read."""
 
-import math
 from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import replace
@@ -19,25 +18,17 @@ from lfekt.features.encoder import UNTAGGED
 from lfekt.features.questions import codes
 from lfekt.features.statistics import Statistics
 from lfekt.features.tallies import TIMELESS
+from lfekt.models.mastery import Constants, concept_logits
 from lfekt.tracing.exercises import ExerciseStatistics, Learnt
 from lfekt.tracing.history import Answer, Columns, History, Item, When, outcome
+from lfekt.tracing.mastery import Gauge
 from lfekt.tracing.memory import memory_of
 from lfekt.tracing.state import State, Unseen
 from lfekt.tracing.values import spelt
+from lfekt.training import inference
 from lfekt.training.bundle import Bundle
 
-ENOUGH_ANSWERS = 3
-RIGHT_RUN, WRONG_RUN = 0.4, 0.8  # powers of a run's length; chosen on validation students
-DAY = 86_400_000_000  # microseconds
 _BLANK = Answer(0, (), 0, None, None, None)
-BREAKS = [round(days * DAY) for days in (0, 1 / 24, 1, 3, 7, 14, 30, 90, 365)]
-
-
-class Mastery(NamedTuple):
-    mastery: float  # the chance of a right answer to a typical exercise of the concept, new to the student
-    answers: int  # the student's own, on the concept
-    enough: bool  # False: it rests more on other concepts and other students than on those answers
-    name: str
 
 
 class Given(NamedTuple):
@@ -57,6 +48,7 @@ class Predictor:
         self.memory = memory_of(bundle)
         self.statistics = Statistics.of(self.encoder.totals) if self.encoder.totals else None
         self.learnt: Learnt = HashTrieMap()
+        self.flagged: Sequence[str] = bundle.notes.get("flagged", ())  # exercises that look mis-keyed
         self.hindsight = False  # whether the statistics hold, with no times, the very log that it is given
         self.inputs = bundle.inputs
         self.timed = "interval" in self.inputs
@@ -69,6 +61,10 @@ class Predictor:
         self.exercise_keys, self.concept_keys = (
             {name: key for key, name in enumerate(names, 1)}
             for names in (self.encoder.exercises, self.encoder.concepts)
+        )
+        constants = Constants(**bundle.notes.get("mastery", {}))
+        self.gauge = Gauge(
+            constants, concept_logits(self.encoder.difficulty), self.concept_keys, self.statistics
         )
 
     @cached_property
@@ -103,15 +99,25 @@ class Predictor:
         other = copy(self)
         if self.statistics:
             other.statistics, other.learnt = statistics.sums, statistics.learnt
+            other.flagged = statistics.flagged or self.flagged
+            other.gauge = replace(self.gauge, statistics=statistics.sums)
+        return other.gauged(Constants(*statistics.constants)) if statistics.constants else other
+
+    def gauged(self, constants: Constants) -> "Predictor":
+        other = copy(self)
+        other.gauge = replace(self.gauge, constants=constants)
         return other
+
+    def counted(self) -> ExerciseStatistics:
+        sums = self.statistics or Statistics()
+        return ExerciseStatistics(self.version, sums, self.learnt, self.flagged, self.gauge.constants)
 
     def concept_name(self, concept: str) -> str:
         return self.bundle.concept_names.get(concept, concept)
 
     def start(self) -> State:
-        unseen = (Unseen(HashTrieMap(), size) for size in self.encoder.sizes)
-        history = History(tried=HashTrieMap() if self.statistics else None)
-        return State(self.version, history, self.memory.start(), *unseen)
+        exercises, concepts = (Unseen(HashTrieMap(), size) for size in self.encoder.sizes)
+        return State(self.version, History(tried=HashTrieMap()), self.memory.start(), exercises, concepts)
 
     def check(self, state: State) -> None:
         if not isinstance(state, State):
@@ -158,14 +164,19 @@ class Predictor:
     ) -> Array:
         """For each exercise and its concepts, the chance of a right answer if it came next."""
         unseen = [state.exercises, state.concepts]
-        return self._chances(state, [self._item(unseen, *candidate) for candidate in candidates], when)
+        items = [self._item(unseen, *candidate) for candidate in candidates]
+        if len(items) == 1:
+            return _chance_of_one(self, state, items[0], when)
+        return self.query(state, items, when) if items else np.empty(0)
 
-    def _chances(self, state: State, items: list[Item], when: When) -> Array:
-        if not items:
-            return np.empty(0)
+    def query(self, state: State, items: list[Item], when: When) -> Array:
         with torch.inference_mode():
             answers = self._featurised(state.history, items, when, {})
             return self.memory.query(state.memory, answers).astype(np.float64)
+
+    def chances(self, answers: Answers) -> Array:
+        """For whole histories."""
+        return inference.predict(self.bundle.model, answers, self.bundle.windows)
 
     def answer(
         self,
@@ -187,16 +198,22 @@ class Predictor:
         return Given(item, answer, unseen, when, names)
 
     def observe(self, state: State, given: Given) -> State:
-        item, answer, unseen, when, _ = given
+        item, answer, unseen, when, (_, concepts) = given
         featurised = self._featurised(state.history, [item], when, outcome(answer, bool(self.statistics)))
-        return self.advance(state, [answer], featurised, unseen)
+        names = {
+            key: self.spellings.get(name, name)
+            for key, name in zip(item.concepts, concepts or [UNTAGGED], strict=True)
+        }
+        skills = self.gauge.after(state, [answer], featurised, _chance_of_one(self, state, item, when), names)
+        return replace(self.advance(state, [answer], featurised, unseen), skills=skills)
 
     def advance(
         self, state: State, answers: Iterable[Answer], featurised: Answers, unseen: Sequence[Unseen]
     ) -> State:
+        """All but the skills."""
         with torch.inference_mode():
             memory = self.memory.advance(state.memory, state.answers, featurised)
-        return State(self.version, state.history.after(answers), memory, *unseen)
+        return State(self.version, state.history.after(answers), memory, unseen[0], unseen[1])
 
     def _present(self, now: bool) -> int | None:
         """The moment that sees all that has been counted. If that has no times, every question is `now`."""
@@ -214,61 +231,12 @@ class Predictor:
         begins = self.when(state, start or state.history.end, False).start if self.timed else None
         return When(begins, self._present(start is None))
 
-    def concepts_met(self, state: State) -> list[str]:
-        known = self.encoder.concepts
-        met = [known[key - 1] for key in state.history.concepts if key <= len(known)]
-        return sorted({*met, *state.concepts.keys} - {UNTAGGED})
-
     def all_concepts(self, state: State) -> list[str]:
         return sorted(
             {*self.encoder.concepts, *state.concepts.keys, *chain(*self.learnt.values())} - {UNTAGGED}
         )
 
-    def typical(self, state: State, concepts: Sequence[str], when: When) -> Array:
-        """A typical exercise is one with no id: it has the concept's difficulty, and nothing of its own.
 
-        Where a counted exercise is its own concept, it has that exercise's statistics.
-        """
-        unseen = [state.exercises, state.concepts]
-        items = [self._item(unseen, "", [concept]) for concept in concepts]
-        for place, (concept, item) in enumerate(zip(concepts, items, strict=True)):
-            if list(self.learnt.get(concept) or ()) == [concept]:
-                items[place] = item._replace(codes=item.codes[1:] * 2)
-        return self._chances(state, items, when)
-
-    def _faded(self, state: State, concepts: Sequence[str], end: int, at: int) -> Array:
-        """The least chance so far at each of BREAKS, and a straight line between them.
-
-        Long breaks are rare in a log, and a model's raw answer can rise with one by chance.
-        """
-        place = float(np.interp(at - end, BREAKS, range(len(BREAKS))))
-        as_of = self._present(False) or min(self._present(True) or 0, at) or None
-        pauses = BREAKS[: math.ceil(place) + 1]
-        chances = [self.typical(state, concepts, When(end + pause, as_of)) for pause in pauses]
-        least = np.minimum.accumulate(chances)
-        faded: Array = least[int(place)] + place % 1 * (least[-1] - least[int(place)])
-        return faded
-
-    def mastery(self, state: State, concepts: Sequence[str], at: int | None) -> dict[str, Mastery]:
-        when = self.when_next(state, None)
-        if when.start is None or at is None:
-            chances = self.typical(state, concepts, when)
-        else:
-            chances = self._faded(state, concepts, when.start, at)
-        found = {}
-        for concept, chance in zip(concepts, chances.tolist(), strict=True):
-            key = self.concept_keys.get(concept) or state.concepts.keys.get(concept) or 0
-            answers, _, run = state.history.on(key)
-            mastery = _after_run(chance, run)
-            found[concept] = Mastery(mastery, answers, answers >= ENOUGH_ANSWERS, self.concept_name(concept))
-        return found
-
-
-def _after_run(chance: float, run: int) -> float:
-    """The odds, moved by the last run of answers.
-
-    A model counts all practice as learning, so its own chance often rises while a student keeps failing.
-    Mastery should wait for a right answer to show that learning.
-    """
-    factor: float = run**RIGHT_RUN if run > 0 else max(-run, 1) ** -WRONG_RUN
-    return chance * factor / (1 - chance + chance * factor)
+@lru_cache(8)  # an answer is mostly observed just after it was predicted
+def _chance_of_one(predictor: Predictor, state: State, item: Item, when: When) -> Array:
+    return predictor.query(state, [item], when)

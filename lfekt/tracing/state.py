@@ -1,7 +1,8 @@
 """One student's state: a value, stored as safetensors."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
 
 from rpds import HashTrieMap
 
@@ -22,18 +23,26 @@ class Unseen:
         return self.free, Unseen(self.keys.insert(name, self.free), self.free + 1)
 
 
+class Skills(NamedTuple):
+    """The rows of `lfekt.models.mastery`."""
+
+    concepts: "HashTrieMap[int, Sequence[float]]" = HashTrieMap()
+    student: Sequence[float] = ()
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class State(Stored):
     """What a model knows of a student. Nothing changes one: `Tracer.observe` returns another."""
 
     what, about = "a student's state", "lfekt.state"
-    format = 2  # 1 has no fields of `History` after `exercise`
+    format = 2  # 1 has no fields of `History` after `exercise`, and no skills
 
     version: str  # of the model that made it
     history: History
     memory: Tensors
     exercises: Unseen
     concepts: Unseen
+    skills: Skills = field(default_factory=Skills)
 
     @property
     def answers(self) -> int:
@@ -44,9 +53,17 @@ class State(Stored):
 
     def _parts(self) -> tuple[dict[str, Any], Tensors]:
         unseen = [vars(self.exercises), vars(self.concepts)]
-        return {"version": self.version, "history": self.history._asdict(), "unseen": unseen}, self.memory
+        about = {"version": self.version, "history": self.history._asdict(), "unseen": unseen}
+        return about | {"skills": self.skills}, self.memory
 
     @classmethod
     def _of_parts(cls, about: dict[str, Any], tensors: Tensors) -> Self:
-        unseen = [Unseen(**each) for each in about["unseen"]]
-        return cls(about["version"], History(**about["history"]), tensors, *unseen)
+        exercises, concepts = (Unseen(**each) for each in about["unseen"])
+        return cls(
+            about["version"],
+            History(**about["history"]),
+            tensors,
+            exercises,
+            concepts,
+            Skills(*about.get("skills", ())),
+        )

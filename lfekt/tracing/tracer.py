@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from types import EllipsisType
-from typing import Any, NamedTuple
+from typing import Any
 
 import polars as pl
 import torch
@@ -15,14 +15,17 @@ from lfekt.data.combining import Log
 from lfekt.data.ingest import read_log
 from lfekt.data.reading import at_hand, under
 from lfekt.errors import LfektError
+from lfekt.evaluation import items
 from lfekt.features import clock
-from lfekt.features.statistics import Statistics
 from lfekt.files import atomic_write
+from lfekt.models.mastery import DAY
 from lfekt.settings import DataSettings
-from lfekt.tracing import items, logs, values
+from lfekt.tracing import advice, logs, mastery_table, values
+from lfekt.tracing.advice import Shelf, Suggestions
 from lfekt.tracing.exercises import ExerciseStatistics
 from lfekt.tracing.loading import load_bundle
-from lfekt.tracing.predictor import DAY, Given, Mastery, Predictor
+from lfekt.tracing.mastery import Mastery
+from lfekt.tracing.predictor import Given, Predictor
 from lfekt.tracing.state import State
 from lfekt.tracing.values import Id, Moment
 from lfekt.training.bundle import STARTER, Bundle
@@ -31,11 +34,6 @@ Concepts = Iterable[Id] | Id | None
 Start = Moment | EllipsisType | None  # left out, a question is asked now; None is a time that is not known
 Candidates = Iterable[Id] | Mapping[Any, Concepts]
 _COUNTED = "statistics.safetensors"
-
-
-class Suggestion(NamedTuple):
-    exercise: str
-    p: float
 
 
 class Tracer:
@@ -153,15 +151,16 @@ class Tracer:
     def statistics(self, log: Any = None) -> ExerciseStatistics:
         """What is known of the exercises: by default what this Tracer uses, or else training and the log."""
         if log is None or not self.learns:
-            return ExerciseStatistics(
-                self.version, self.predictor.statistics or Statistics(), self.predictor.learnt
-            )
-        table = logs.prepared(self.predictor, self.read(log))
+            return self.predictor.counted()
+        table = logs.prepared(self.predictor, read := self.read(log))
         if self.bundle.encoder.exercises and not clock.tells(table):
             raise LfektError(
                 "This model learns exercises from answers as they end, and the log has no clock."
             )
-        return logs.statistics(self.predictor, table)
+        constants = self._looking_back(read, None)[0].gauge.constants
+        return replace(
+            logs.statistics(self.predictor, table), flagged=items.flagged(table), constants=constants
+        )
 
     def using(self, statistics: ExerciseStatistics) -> "Tracer":
         """A Tracer with these statistics. A prediction uses the answers that ended before its start."""
@@ -195,7 +194,7 @@ class Tracer:
         if name not in learnt and item.exercise >= self.bundle.encoder.sizes.exercises:
             learnt = learnt.insert(name, list(tags))
         sums = self.predictor.statistics.after(state.history.entries(item, answer, ended))
-        return self.using(ExerciseStatistics(self.version, sums, learnt))
+        return self.using(replace(self.predictor.counted(), sums=sums, learnt=learnt))
 
     def predict_many(
         self, state: State, exercises: Candidates | None = None, start: Moment | None = None
@@ -205,11 +204,7 @@ class Tracer:
         `start` is by default the end of the last answer.
         """
         self.predictor.check(state)
-        if isinstance(exercises, Mapping):
-            candidates = dict(map(self._candidate, exercises, exercises.values()))
-        else:
-            listed = self.predictor.exercises if exercises is None else _listed(exercises)
-            candidates = dict.fromkeys(values.name(exercise, "exercise") for exercise in listed)
+        candidates = self._candidates(exercises)
         chances = self.predictor.predict(
             state, candidates.items(), self.predictor.when_next(state, self._time(start))
         )
@@ -221,14 +216,19 @@ class Tracer:
         exercises: Candidates | None = None,
         start: Moment | None = None,
         *,
-        chance: float = 0.7,
+        chance: float = advice.CHANCE,
         count: int = 5,
-    ) -> list[Suggestion]:
-        """What to practise next: the exercises whose chance of success is nearest to `chance`."""
+    ) -> Suggestions:
+        """What to practise next: exercises that are new or due, on weak or fading concepts, near `chance`."""
         if not 0 <= chance <= 1 or count < 1:
             raise LfektError(f"chance must be from 0 to 1 and count at least 1, not {chance} and {count}.")
-        scored = self.predict_many(state, exercises, start).items()
-        return [Suggestion(*pair) for pair in sorted(scored, key=lambda pair: abs(pair[1] - chance))[:count]]
+        self.predictor.check(state)
+        shelf = (
+            advice.whole_shelf(self.predictor)
+            if exercises is None
+            else Shelf.of(self.predictor, self._candidates(exercises))
+        )
+        return advice.suggest(self.predictor, state, shelf, self._time(start), chance, count)
 
     def mastery(
         self, state: State, at: Moment | None = None, concepts: Concepts = None
@@ -243,10 +243,13 @@ class Tracer:
             raise LfektError(
                 f"The state holds answers given after {at}: for a past date, use mastery_table(log, at=...)."
             )
-        if concepts is None:
-            return self.predictor.mastery(state, self.predictor.all_concepts(state), moment)
-        return self.predictor.mastery(
-            state, [values.name(each, "concept") for each in _listed(concepts)], moment
+        listed = self.predictor.all_concepts(state) if concepts is None else _listed(concepts)
+        names = [
+            self.predictor.spellings.get(name, name)
+            for name in (values.name(each, "concept") for each in listed)
+        ]
+        return self.predictor.gauge.of(
+            state, {name: self.predictor.concept_name(name) for name in names}, moment
         )
 
     def read(self, log: Any) -> Log:
@@ -257,7 +260,9 @@ class Tracer:
         """Each student's state after their answers in the log."""
         table = logs.prepared(self.predictor, read := self.read(log))
         predictor = logs.learning(self.predictor, read, table)
-        return {student: state for student, (state,) in logs.journeys(predictor, table)}
+        if self.predictor.blank and len(table):
+            predictor = predictor.gauged(self._looking_back(read, None)[0].gauge.constants)
+        return dict(logs.states(predictor, table))
 
     def predict_table(self, log: Any) -> pl.DataFrame:
         """`student, order, exercise, correct, p`: each answer's chance as it stood before the answer.
@@ -276,16 +281,27 @@ class Tracer:
     def mastery_table(
         self, log: Any, at: Moment | None = None, *, all_concepts: bool = False
     ) -> pl.DataFrame:
-        """`student, concept, name, mastery, answers, enough`, for the concepts that each student has met.
+        """`student`, `concept` and the fields of `Mastery`, for the concepts that each student has met.
 
         Answers after `at` are left out. By default each student is taken at the end of their last answer.
         """
         moment, read = values.moment(at, "at", self.reading), self.read(log)
-        return logs.named(logs.mastery(*self._looking_back(read, moment), moment, all_concepts), read)
+        return mastery_table.of(*self._looking_back(read, moment), moment, all_concepts, read)
 
     def exercise_table(self, log: Any) -> pl.DataFrame:
         """`exercise, answers, share_right, difficulty, discrimination, flag`. A sound one's flag is empty."""
-        return items.describe(logs.predictions(self.predictor, self._until(self.read(log), None)))
+        return items.describe(self._with_chances(self.read(log)))
+
+    def exercise_report(self, log: Any, out: str | Path, *, title: str = "Exercises") -> Path:
+        """Write one self-contained page on the log's exercises, with a learning curve for each concept."""
+        from lfekt.reports import exercises
+
+        read, model = self.read(log), f"{self.bundle.name} {self.version}"
+        return exercises.write(self._with_chances(read), read, title, model, Path(out))
+
+    def _with_chances(self, log: Log) -> pl.DataFrame:
+        table = self._until(log, None)
+        return logs.predictions(self.predictor, table).with_columns(table["concepts"])
 
     def report(
         self, log: Any, out: str | Path, at: Moment | None = None, *, title: str = "Class report"
@@ -298,7 +314,10 @@ class Tracer:
 
     def _looking_back(self, log: Log, at: int | None) -> tuple[Predictor, pl.DataFrame]:
         table = self._until(log, at)
-        return logs.learning(self.predictor, log, table, hindsight=True), table
+        if not self.predictor.blank:
+            return self.predictor, table
+        predictor = logs.learning(self.predictor, log, table, hindsight=True)
+        return predictor.gauged(mastery_table.fitted(predictor, table)), table
 
     def _until(self, log: Log, at: int | None) -> pl.DataFrame:
         table = logs.until(logs.prepared(self.predictor, log), at)
@@ -306,6 +325,12 @@ class Tracer:
             first = f" by then: it begins at {logs.stamps(log.table).min()!s}" * bool(len(log.table))
             raise LfektError(f"The log has no answer{first}.")
         return table
+
+    def _candidates(self, exercises: Candidates | None) -> dict[str, list[str] | None]:
+        if isinstance(exercises, Mapping):
+            return dict(map(self._candidate, exercises, exercises.values()))
+        listed = self.predictor.exercises if exercises is None else _listed(exercises)
+        return dict.fromkeys(values.name(exercise, "exercise") for exercise in listed)
 
     def _candidate(self, exercise: Id, concepts: Concepts) -> tuple[str, list[str] | None]:
         unnamed = concepts is None or self.predictor.exercises_are_concepts

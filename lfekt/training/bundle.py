@@ -10,27 +10,19 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save, save_file
 
-from lfekt.errors import DamagedBundle, LfektError
+from lfekt.errors import LfektError
 from lfekt.features.answers import OPTIONAL
 from lfekt.features.encoder import NO_IDS, Encoder
-from lfekt.files import atomic_write, digest
+from lfekt.files import atomic_write
 from lfekt.kernels.backends import choose_device, choose_kernels
 from lfekt.models import registry
 from lfekt.models.base import Model
 from lfekt.settings import Settings
+from lfekt.training import checksum
 from lfekt.training.batching import Windows
 
 STARTER = "starter"
 FORMAT = 2  # 1 has no exercise statistics, and no checksum
-_FILES = ("weights.safetensors", "encoder.json", "encoder.safetensors")
-
-
-def _checksum(folder: Path, description: dict[str, Any]) -> str:
-    """Of all that decides a prediction from given features."""
-    covered = [description[key] for key in ("model", "config", "windows")] + [
-        digest(folder / f) for f in _FILES
-    ]
-    return hashlib.sha256(json.dumps(covered, sort_keys=True).encode()).hexdigest()
 
 
 @dataclass(eq=False)
@@ -40,8 +32,9 @@ class Bundle:
     encoder: Encoder
     windows: Windows | None = None  # how histories are cut for scoring
     concept_names: dict[str, str] = field(default_factory=dict)
-    # `fold`; the log's `reading`; `inputs`, the optional columns that it had; `result`, of training; and
-    # `afresh`, the answers of the last fit from scratch among its forebears.
+    # `fold`; the log's `reading`; `inputs`, the optional columns that it had; `result`, of training;
+    # `afresh`, the answers of the last fit from scratch among its forebears; the constants of `mastery`; and
+    # the exercises that are `flagged`.
     notes: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -88,7 +81,7 @@ class Bundle:
             draft.mkdir()
             save_file(self._weights(), draft / "weights.safetensors")
             self.encoder.save(draft)
-            description["checksum"] = _checksum(draft, description)
+            description["checksum"] = checksum.of(draft, description)
             (draft / "bundle.json").write_text(json.dumps(description, indent=1))
 
     @classmethod
@@ -104,13 +97,13 @@ class Bundle:
                 raise LfektError(
                     f"{folder} has bundle format {description['format']}: upgrade lfekt to read it."
                 )
-            if description["format"] > 1 and description["checksum"] != _checksum(folder, description):
+            if not checksum.holds(folder):
                 raise ValueError("its files do not match its checksum")
             spec, encoder = registry.lookup(description["model"]), Encoder.load(folder)
             model = spec.model(type(spec.config)(**description["config"]), encoder.sizes)
             model.load_state_dict(load_file(folder / "weights.safetensors"))
         except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
-            raise DamagedBundle(f"{folder} is a damaged bundle: {str(error).splitlines()[0]}") from error
+            raise LfektError(f"{folder} is a damaged bundle: {str(error).splitlines()[0]}") from error
         model.place(place, choose_kernels(backend, place)).eval()
         windows = description["windows"] and Windows(**description["windows"])
         return cls(

@@ -29,6 +29,7 @@ ALIAS = "champion"
 PARTS = ("model", "lineage")  # of a version, among its run's artifacts
 FORMER_CHAMPIONS = 3  # the latest so many that were promoted are never pruned
 ERASED, WITHDRAWN = "it learned from a student who was erased", "it learned from a file that was withdrawn"
+DAMAGED = "its bundle does not match its checksum"
 _PENDING = "awaits_alias"  # a tag, so that a kill between the verdict and the alias loses no promotion
 
 
@@ -106,12 +107,11 @@ def history(client: "MlflowClient", dataset: Dataset, *, settle: bool = False) -
 
 @with_retries
 def fetch(client: "MlflowClient", dataset: Dataset, version: Version) -> Champion:
-    out = dataset.result("version", version.mlflow_run_id)
-    if not out.exists():
-        with atomic_write(out) as draft:
-            draft.mkdir()
-            for part in ("model/artifacts/bundle", "lineage"):
-                client.download_artifacts(version.mlflow_run_id, part, str(draft))
+    """Afresh each time, or a sound copy would hide damage to the one that is served."""
+    with atomic_write(out := dataset.result("version", version.mlflow_run_id)) as draft:
+        draft.mkdir()
+        for part in ("model/artifacts/bundle", "lineage"):
+            client.download_artifacts(version.mlflow_run_id, part, str(draft))
     return Champion(version.version, out / "model" / "artifacts" / "bundle", Lineage(out / "lineage"))
 
 

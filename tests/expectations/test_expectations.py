@@ -5,7 +5,6 @@ from samples import random_log
 from lfekt.evaluation import folds
 from lfekt.expectations import frames, runner
 from lfekt.features.splits import split_students
-from lfekt.reports import pages
 
 LOG = random_log([30] * 24)
 
@@ -78,12 +77,3 @@ def test_counts_are_exact_whatever_the_batches(batch_rows, tmp_path, monkeypatch
     negative = LOG.with_columns(-pl.col("answer_time"))
     failure = checked(negative, frames.interactions, tmp_path).failure
     assert failure.checked == failure.unexpected == LOG["answer_time"].count() > 600
-
-
-def test_the_page_shows_users_text_as_text(tmp_path):
-    marked = LOG.with_columns(student="<i>" + pl.col("student"), correct=7)
-    page = pages.render(
-        "validation.html", dataset="<b>", checks=[checked(marked, frames.interactions, tmp_path)]
-    )
-    assert "&lt;i&gt;s0000" in page and "nothing was trained" in page
-    assert not any(text in page for text in ("<i>", "<b>", "http://", "https://"))

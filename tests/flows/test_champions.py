@@ -80,8 +80,8 @@ def test_old_versions_are_pruned_and_a_damaged_champion_is_replaced(workspace, m
     night(WEEK, *options)
     for weights in workspace.mlflow_artifacts.glob("pruned/**/bundle/encoder.safetensors"):
         weights.write_bytes(weights.read_bytes()[:-8] + b"damaged!")
-    shutil.rmtree(workspace.dataset("pruned").folder / "cache")
-    assert night(NEXT, *options) == ("promoted", 3) and "checksum" in night.said
+    assert "damaged" in lfekt("promote", 1, "--dataset", "pruned", exit_code=1).stderr
+    assert night(None, *options, status=4) == ("promoted", 3) and "checksum" in night.said
     assert [each["version"] for each in night.versions()] == [1, 3]
     assert len(list(workspace.mlflow_artifacts.glob("pruned/*/artifacts/model"))) == 2
 

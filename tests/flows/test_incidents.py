@@ -57,6 +57,7 @@ def test_each_fault_is_told_once(workspace, messages):
     )
     assert "look random" in lfekt("files", "--dataset", "told").stdout and "<b>" not in artifact("told-logs")
     assert night() == ("unchanged", 2) and len(night.found["set_aside"]) == 2
+    assert "2 logs could not be used" in (night.dataset.folder / "validation.html").read_text()
     assert len(messages) == 1 and "told: bots.csv is set aside" in messages[0]
     night.command("admit", "<b>.csv", status=1)
     assert "cannot be admitted" in night.said

@@ -99,6 +99,13 @@ def test_bad_input_gives_one_line_and_no_output(workspace, tmp_path, content, op
     assert not (folder / "results").exists() and not list(folder.rglob(".partial-*"))
 
 
+def test_the_validation_page_follows_the_latest_log(workspace, log):
+    run(log, "later", "--model", "item-mean")
+    log.write_text("no,log\n1,2\n")
+    lfekt("run", log, "--dataset", "later", exit_code=1)
+    assert "1 log could not be used" in (workspace.dataset("later").folder / "validation.html").read_text()
+
+
 def test_a_failed_rule_stops_the_run_before_training(workspace, log):
     from lfekt.features import encoding
 

@@ -6,9 +6,10 @@ from exports import ROWS
 from lfekt.data.ingest import read_log
 from lfekt.evaluation import folds
 from lfekt.features.periods import Timeline
+from lfekt.features.splits import some_students
 from lfekt.retraining import drift
 from lfekt.retraining.alerts import DAY, Watch
-from lfekt.retraining.contest import Contest, some_students, successor
+from lfekt.retraining.contest import Contest, successor
 from lfekt.retraining.gate import judge
 from lfekt.retraining.lineage import Lineage
 from lfekt.settings import resolve

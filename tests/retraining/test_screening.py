@@ -46,6 +46,26 @@ BAD = {
     "no concepts": (WEEK.with_columns(concepts=None), "concepts"),
     "milliseconds": (WEEK.with_columns(pl.col("answer_time") * 1000), "unit"),
     "another century": (WEEK.with_columns(START + timedelta(days=25_000)), "dated 20[89]"),
+    "stamped when exported": (
+        PAST[:150].with_columns(start=NEXT["start"].max()).drop("answer_time"),
+        "own time",
+    ),
+    "shifted, under new students": (SHIFTED.with_columns(pl.col("student") + ".uk"), "under other ids"),
+    "under new students and exercises": (
+        OLD.with_columns(pl.col("student", "exercise") + "b"),
+        "under other ids",
+    ),
+    "a month later, with no answer times": (
+        OLD.with_columns(START + timedelta(days=31)).drop("answer_time"),
+        "same order",
+    ),
+    "ids in capitals": (WEEK.with_columns(pl.col("student").str.to_uppercase()), "letter case"),
+    "no one's": (WEEK.with_columns(student=pl.lit("Anonymous")), "placeholder"),
+    "columns swapped": (WEEK.rename({"student": "exercise", "exercise": "student"}), "swapped"),
+    "half the class all wrong": (
+        WEEK.with_columns(CORRECT * (pl.col("student") < "pupil-4")),
+        "every answer wrong",
+    ),
     "each row twice": (pl.concat([WEEK, WEEK.with_columns(START + timedelta(seconds=1))]), "its labels"),
 }
 OTHER = exported(simulate(60, 7, exercises=40, concepts=5, answers=30))
@@ -94,6 +114,23 @@ def test_answers_with_ids_count_once_whatever_their_time(dataset, time):
     assert table.drop("start").equals(before.drop("start"))
     table, said = arrive(dataset, "3.csv", rows.with_columns(START + timedelta(hours=2), pl.col("id") + 9000))
     assert len(table) == len(PAST) and "repeat" in said["3.csv"]
+
+
+def test_a_regrade_that_only_a_date_places_is_not_taken_for_a_second_try(dataset):
+    rows = ROWS.drop("answer_time").with_columns(START.dt.date())
+    arrive(dataset, "export.csv", rows[:4000])
+    mended = rows.with_columns(CORRECT ^ (pl.col("exercise") == "1003").cast(pl.Int8))
+    assert "regraded" in arrive(dataset, "export.csv", mended)[1]["export.csv"]
+    Ledger(dataset).withdraw("export.csv", earlier=True)
+    assert night(dataset)[0].equals(read_log(mended).table)
+
+
+def test_a_file_with_which_the_whole_would_leak_is_set_aside(begun, monkeypatch):
+    monkeypatch.setattr("lfekt.retraining.copies.faults", lambda *_: iter(()))
+    WEEK.write_csv(begun.logs / "2.csv")
+    PAST.with_columns(START + timedelta(seconds=2)).write_csv(begun.logs / "3.csv")
+    table, said = arrive(begun, "4.csv", NEXT)
+    assert len(table) == len(ROWS) and "together with" in said["3.csv"]
 
 
 def test_a_bad_week_at_the_end_of_a_growing_file(begun):

@@ -69,11 +69,12 @@ def test_features_match_the_table(answers, rebuilt):
     tracer.predictor.memory = recorder = Recorder()
     state = tracer.start()
     if rebuilt:
-        [(_, [state])] = logs.journeys(tracer.predictor, table[:rebuilt])
+        [(_, state)] = logs.states(tracer.predictor, table[:rebuilt])
     earlier = list(recorder.observed)
     for row in table[rebuilt:].drop("student", "order").iter_rows(named=True):
+        state = State.from_bytes(state.to_bytes())
         tracer.predict(state, row["exercise"], row["concepts"], row["start"])
-        state = tracer.observe(State.from_bytes(state.to_bytes()), **row)
+        state = tracer.observe(state, **row)
 
     expected = encoding.to_answers(encoding.encode(table, ENCODER))
     sizes = {"exercise_key": ENCODER.sizes.exercises, "concept_keys": ENCODER.sizes.concepts}

@@ -147,13 +147,6 @@ def test_a_question_that_is_its_own_concept_keeps_its_difficulty(starter):
     np.testing.assert_allclose(both["mastery"], both["share_right"], atol=0.1)
 
 
-def test_a_quiz_report_counts_the_class_and_not_only_those_who_retook_it(starter, tmp_path):
-    quiz = pl.DataFrame({"student": np.arange(30).repeat(4), "exercise": np.tile([*"abcd"], 30)})
-    quiz = pl.concat([quiz, *[quiz.filter(student=0)] * 2])
-    quiz = quiz.with_columns(correct=(pl.col("exercise") != "a") & (pl.col("student") % 5 > 0))
-    assert "30 of 30 students" in " ".join(starter.report(quiz, tmp_path / "r.html").read_text().split())
-
-
 def test_one_question_discriminates_nothing(starter):
     table = starter.exercise_table(
         CLASS.filter(order=0).drop("concepts").with_columns(exercise=pl.lit("only"))

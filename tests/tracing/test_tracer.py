@@ -113,7 +113,7 @@ def test_a_state_is_a_value(tracer, state):
 
 def test_a_state_does_not_grow_with_the_history(tracer):
     short, long = (tracer.states(random_log([length]))["s0000"].to_bytes() for length in (100, 1000))
-    assert len(long) < len(short) + 100
+    assert len(long) < len(short) + 200
 
 
 def test_states_are_stored_and_checked(tracer, state, tmp_path):
@@ -148,7 +148,7 @@ def test_concepts_left_out_are_the_usual_ones(tracer, state):
 
 def test_numbers_are_ids_as_in_a_log(tracer):
     state = tracer.observe(tracer.start(), 7, True, [np.int64(3), 4.0, " 007 "])
-    assert tracer.predictor.concepts_met(state) == ["007", "3", "4"]
+    assert [concept for concept, each in tracer.mastery(state).items() if each.answers] == ["007", "3", "4"]
 
 
 def test_inputs_that_training_lacked_are_ignored():
@@ -174,36 +174,12 @@ def test_mastery_counts_answers_and_never_rises_with_waiting(tracer, state):
         tracer.mastery(state, last - timedelta(3))
 
 
-def test_mastery_follows_a_run_whatever_the_model():
-    tracer = tracer_of("item-mean")  # whose own chance never moves
-
-    def odds_after(exercises, outcomes):
-        state = tracer.start()
-        for exercise, correct in zip(exercises, outcomes, strict=True):
-            state = tracer.observe(state, exercise, correct, "c1")
-        chance = tracer.mastery(state)["c1"].mastery
-        return chance / (1 - chance)
-
-    first = odds_after("", [])
-    assert odds_after("abcd", [0, 1, 1, 1]) == pytest.approx(first * 3**0.4)
-    assert odds_after("abcd", [1, 0, 0, 0]) == pytest.approx(first / 3**0.8)
-    assert odds_after("aa", [0, 0]) == pytest.approx(first / 4**0.8)
-    assert odds_after("abc", [0, 0, 1]) == pytest.approx(first)
-
-
 def test_mastery_at_a_past_date_leaves_later_answers_out(tracer):
     history = LOG.filter(student="s0001")
     at = history["start"][:12].max()
     found = tracer.mastery_table(history, at)
     assert found.equals(tracer.mastery_table(history.filter(pl.col("start").forward_fill() <= at), at))
     assert found["answers"].sum() < tracer.mastery_table(history)["answers"].sum()
-
-
-def test_recommend(tracer, state):
-    chances = tracer.predict_many(state)
-    assert list(chances) == ENCODER.exercises
-    assert tracer.recommend(state, chance=chances["e4"], count=1) == [("e4", chances["e4"])]
-    assert tracer.recommend(state, []) == []
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,6 @@
 import csv
 import json
 import re
-import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -90,7 +88,9 @@ def test_a_spreadsheet_runs_no_id(folder, name):
 def test_mastery_has_the_logs_concept_names(folder):
     (folder / "named.csv").write_text("user_id,problem_id,skill_id,skill_name,correct\n007,1004,4,Ratio,1\n")
     result = command("mastery", folder, "m.parquet", "--at", "2030-01-01", log="named.csv")
-    assert pl.read_parquet(folder / "m.parquet").drop("mastery").rows() == [("007", "4", "Ratio", 1, False)]
+    assert pl.read_parquet(folder / "m.parquet").drop("mastery", "low", "high").rows() == [
+        ("007", "4", "Ratio", 1, False, "too early", False)
+    ]
     assert "no timestamps" in result.stderr
 
 
@@ -114,42 +114,6 @@ def test_bad_requests_get_one_line(folder, monkeypatch, out, more, model, messag
     assert message in result.stderr.splitlines()[-1]
     assert not (folder / "m.csv").exists()
     assert not (folder / "empty").exists()
-
-
-@pytest.fixture(scope="module")
-def page(folder):
-    assert (
-        command("report", folder, "report.html", "--title", "<b>x</b>", "--at", "2025-01-01").exit_code == 0
-    )
-    return folder / "report.html"
-
-
-def test_the_report_holds_the_mastery_table(folder, page):
-    text = page.read_text()
-    figures = json.loads(re.search(r'id="figures">(.*?)</script>', text)[1])
-    shown = {
-        (student["name"], figures["concepts"][int(place)]["name"].removeprefix("Concept ")): tuple(cell)
-        for student in figures["students"]
-        for place, cell in student["concepts"].items()
-    }
-    table = lfekt.Tracer.load(folder / "bundle").mastery_table(folder / "log.csv", "2025-01-01")
-    assert len(shown) == len(table)
-    for student, name, mastery, answers in table["student", "name", "mastery", "answers"].iter_rows():
-        assert shown[student, name] == pytest.approx((100 * mastery, answers), abs=0.51)
-    assert "<b>x" not in text
-    assert "<i>y" not in text
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_the_report_in_a_browser(page, tmp_path):
-    options = ["--headless", "--no-sandbox", "--disable-background-networking", f"--user-data-dir={tmp_path}"]
-    options += ["--host-resolver-rules=MAP * ~NOTFOUND", "--dump-dom"]
-    dom = subprocess.run(
-        ["chromium", *options, page.as_uri()], capture_output=True, text=True, check=True
-    ).stdout
-    assert dom.count('<div class="card"') == 48
-    assert "1 to 48 of 60 students" in dom
-    assert "<span>&lt;b&gt;x&lt;/b&gt;</span>" in dom
 
 
 @pytest.fixture(scope="module")

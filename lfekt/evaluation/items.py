@@ -122,3 +122,11 @@ def examine(predictions: pl.DataFrame, first: pl.DataFrame) -> pl.DataFrame:
 def describe(predictions: pl.DataFrame) -> pl.DataFrame:
     """A row for each exercise, from `student, exercise, correct, p, concepts` in each student's order."""
     return examine(predictions, first_answers(predictions)).select(COLUMNS)
+
+
+def flagged(answers: pl.DataFrame) -> list[str]:
+    """The exercises whose keys look wrong. Without a model's `p`, standing rests on the answers alone."""
+    rows = answers.select(
+        "student", "exercise", "correct", "concepts", p=answers.get_column("p", default=0.5)
+    )
+    return describe(rows).filter(pl.col("flag") != "")["exercise"].to_list()

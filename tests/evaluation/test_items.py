@@ -5,8 +5,8 @@ import pytest
 from benchmarks.keys import KINDS, plant
 from lfekt import Tracer
 from lfekt.data.ingest import read_log
+from lfekt.evaluation import items
 from lfekt.simulation.learners import simulate
-from lfekt.tracing import items
 
 
 def quiz(students=60, exercises=100, seed=0):
