@@ -28,7 +28,7 @@ def interactions(path: Path) -> Subject:
     rows = table.with_columns(
         expected_order=after.otherwise(0),
         repeated_concepts=concepts.list.len() - concepts.list.n_unique(),
-        start_year=pl.col("start").dt.year(),
+        start_year=pl.max_horizontal(cs.datetime()).dt.year(),
         seconds_since_last_start=pl.when(same).then(pl.col("start").diff().dt.total_seconds()),
     )
     summary = table.select(

@@ -1,3 +1,4 @@
+import json
 import os
 import threading
 from pathlib import Path
@@ -74,3 +75,18 @@ def test_only_a_database_whose_first_start_was_cut_short_is_thrown_away(tmp_path
         database.write_text("whole")
     with first_start(database) as new:
         assert not new and database.read_text() == "whole"
+
+
+def test_a_workspace_is_private_and_its_side_tables_move_with_it(tmp_path):
+    (tmp_path / "año").mkdir(0o755)
+    dataset = Workspace(tmp_path / "año").create().dataset("maths")
+    assert dataset.workspace.root.stat().st_mode & 0o077 == 0
+    dataset.folder.mkdir(parents=True)
+    tables = {
+        "exercises": str(dataset.logs / "items.csv"),
+        "students": str(tmp_path / "año 2" / "roster.csv"),
+    }
+    dataset.reading_file.write_text(json.dumps({"reading": tables}))
+    moved = Workspace(dataset.workspace.root.rename(tmp_path / "moved")).create().dataset("maths")
+    found = json.loads(moved.reading_file.read_text())["reading"]
+    assert found == tables | {"exercises": str(moved.logs / "items.csv")}

@@ -37,19 +37,19 @@ def loops() -> Any:
 class Constants(NamedTuple):
     """Fitted to each log. These defaults are from the validation students of six public ones."""
 
-    offset: float = -0.48  # this and the next give a concept's starting point, from its rate of right answers
-    slope: float = 0.95
-    transfer: float = 0.94  # of the student's general standing
+    offset: float = -0.41  # this and the next give a concept's starting point, from its rate of right answers
+    slope: float = 0.97
+    transfer: float = 0.81  # of the student's general standing
     wander: float = 0.03  # the least step of that standing
-    exercise: float = 1.1  # the weight of an exercise's own ease
-    trust: float = 0.34  # in the model's prediction
-    model_slope: float = 0.75
-    model_offset: float = 0.05
-    gain: float = 0.39
+    exercise: float = 0.68  # the weight of an exercise's own ease
+    trust: float = 0.46  # in the model's prediction
+    model_slope: float = 0.73
+    model_offset: float = 0.02
+    gain: float = 0.43
     slowing: float = 0.01
     retry: float = 0.25
-    learning: float = 0.16
-    fading: float = 0.02
+    learning: float = 0.15
+    fading: float = 0.03
 
 
 class Evidence(NamedTuple):
@@ -102,6 +102,7 @@ class Judged(NamedTuple):
     level: Array  # a place in LEVELS
     stuck: Array
     idle_days: Array
+    faded: Array  # the mastery that they have taken
 
 
 def logit(p: Any) -> Array:
@@ -160,19 +161,10 @@ def judge(
         GETTING_THERE,
     )
     recent = skills[:, own.RECENT].astype(np.int64)
-    failing = (
-        (np.bitwise_count(recent) <= 3)
-        & (np.bitwise_count(recent % 32) <= 2)
-        & (recent & recent >> 1 & recent >> 2 == 0)
-    )
-    stuck = (
-        failing
-        & (level == NEEDS_WORK)
-        & (answers >= STUCK_ANSWERS)
-        & (evidence >= STUCK_EVIDENCE)
-        & (idle < STUCK_DAYS)
-    )
-    return Judged(chance(now), low, high, level, stuck, idle)
+    failing = (np.bitwise_count(recent) <= 3) & (np.bitwise_count(recent % 32) <= 1) & (level == NEEDS_WORK)
+    moved_on = (last > 0) & (students[:, own.NOW] - last >= STUCK_DAYS)
+    stuck = failing & (answers >= STUCK_ANSWERS) & (evidence >= STUCK_EVIDENCE) & ~moved_on
+    return Judged(chance(now), low, high, level, stuck, idle, chance(fresh) - chance(now))
 
 
 def fit(parts: list[Evidence]) -> Constants:

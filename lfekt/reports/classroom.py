@@ -1,5 +1,6 @@
 """One page on a class, or on each class of a roster, for its teacher. Its scripts draw these figures."""
 
+import unicodedata
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,14 @@ _PAIR = ["student", "concept"]
 _CELL = ("concept", "mastery", "low", "high", "level", "stuck", "answers", "right", "idle", "first", "points")
 
 
+def _alphabet(name: str) -> list[str]:
+    return natural(
+        "".join(
+            each for each in unicodedata.normalize("NFKD", name.casefold()) if not unicodedata.combining(each)
+        )
+    )
+
+
 def _percent(name: str) -> pl.Expr:
     return (pl.col(name) * 100).round().clip(1, 99).cast(pl.Int64)
 
@@ -47,7 +56,9 @@ def _cells(pairs: pl.DataFrame, links: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _shelf(predictor: Predictor, table: pl.DataFrame, links: pl.DataFrame) -> advice.Shelf:
+def _shelf(
+    predictor: Predictor, table: pl.DataFrame, links: pl.DataFrame, unsound: list[str]
+) -> advice.Shelf:
     """The log's exercises, and the others that the model knows on its concepts."""
     taught = set(links["concept"].unique())
     offered: dict[str, Any] = {
@@ -61,7 +72,6 @@ def _shelf(predictor: Predictor, table: pl.DataFrame, links: pl.DataFrame) -> ad
         .sort("exercise")["exercise", "concepts"]
         .rows()
     )
-    unsound = items.flagged(links.unique(["student", "order"], maintain_order=True))
     return advice.Shelf.of(predictor, offered, unsound)
 
 
@@ -90,17 +100,17 @@ def _figures(predictor: Predictor, table: pl.DataFrame, log: Log, at: int | None
             "No answer in the log has a concept, so there is no mastery to report. "
             "If the log has no such column, --model starter takes each exercise as one."
         )
+    unsound = items.flagged(links.unique(["student", "order"], maintain_order=True))
     named = pairs.select("concept", mastery_table.names(predictor, log)).unique().rows()
     names = {concept: f"Concept {name}" if name.isdigit() else name for concept, name in named}
     places = {
-        concept: at
-        for at, concept in enumerate(sorted(names, key=lambda each: natural(names[each].casefold())))
+        concept: at for at, concept in enumerate(sorted(names, key=lambda each: _alphabet(names[each])))
     }
     cells = _cells(pairs, links).with_columns(pl.col("concept").replace_strict(places, return_dtype=pl.Int64))
     by_student = cells.select("student", *_CELL).sort("concept").rows_by_key("student")
     people, shelf = (
         _people(table, log.students).rows_by_key("student", named=True, unique=True),
-        _shelf(predictor, table, links),
+        _shelf(predictor, table, links, unsound),
     )
     texts, students = dict(log.exercises.drop_nulls("text")["exercise", "text"].rows()), []
     for student, state in logs.states(predictor, table):
@@ -126,11 +136,17 @@ def _figures(predictor: Predictor, table: pl.DataFrame, log: Log, at: int | None
             }
         )
     absent = log.students.join(table, "student", "anti").select(pl.coalesce("name", "student"), "class")
+    doubted = (
+        links.filter(pl.col("exercise").is_in(unsound)).group_by("exercise").agg(pl.col("concept").unique())
+    )
     return {
         "concepts": [names[concept] for concept in places],
         "fields": _CELL,
-        "students": sorted(students, key=lambda each: natural(each["name"].casefold())),
+        "students": sorted(students, key=lambda each: _alphabet(each["name"])),
         "absent": absent.rows(),
+        "flagged": [
+            (name, sorted(places[each] for each in own)) for name, own in doubted.sort("exercise").rows()
+        ],
     }
 
 

@@ -122,8 +122,8 @@ def _outcomes(own: pl.DataFrame, known: pl.DataFrame) -> Iterator[str]:
     for answers, right, students, day in pl.concat([own.select(**counts), days], how="diagonal").rows():
         when = f" on {day}" if day else ""
         for found, expected in (right, answers * usual), (answers - right, answers * (1 - usual)):
-            # A single day may be given to something easy, so it takes more to doubt one.
-            if students >= FEWEST_STUDENTS and found + 1 < expected / (30 if when else 10):
+            # A single day may be given to something easy, so it takes more to doubt one, or a few students.
+            if found + 1 < expected / (60 if students < FEWEST_STUDENTS else 30 if when else 10):
                 yield (
                     f"with it, {right:,} of {answers:,} answers{when} are right, where the dataset has "
                     f"{usual:.0%}. Check how they were marked, and that none was left blank"

@@ -17,11 +17,12 @@ from lfekt.tracing.predictor import Predictor
 from lfekt.tracing.state import State
 
 CHANCE = 0.7  # of success, on an exercise that is worth setting
-BELOW, ABOVE = 0.35, 0.25  # how far from the wanted chance an exercise may lie
+ABOVE = 0.25  # how far over that an exercise may lie. Under it, down to a half, or a third if they are stuck
 PER_CONCEPT = 2  # suggestions, unless others have too few. Those that are not started have one in all
 TRIED = 12  # exercises of a concept that the model is asked about, beyond those that are wanted
 REVIEW_DAYS = 30  # after which an exercise that was answered rightly is due again
-FADING_DAYS = 7
+WEEK = 7  # idle days after which earlier practice counts half
+FADED = 0.05  # of mastery, from which a concept is said to be fading
 PRACTISED = 6  # answers after which a concept's need counts half: practice gives less and less
 NOT_STARTED = 0.3  # the need of a concept with no answer, so that one is opened when the others need less
 REPEAT = 0.15  # what an exercise that was met before loses to a new one, in chance
@@ -81,24 +82,31 @@ def whole_shelf(predictor: Predictor) -> Shelf:
     return Shelf.of(predictor, dict.fromkeys(predictor.exercises))
 
 
-def _need(judged: Judged, answers: Array) -> Array:
-    """Practice that is long past no longer counts against a concept. A stuck student needs a teacher more."""
-    recent = answers / (1 + judged.idle_days / FADING_DAYS)
-    need = (1 - judged.mastery) / (1 + recent / PRACTISED) / (1 + judged.stuck / 4)
-    found: Array = np.where(answers > 0, need, NOT_STARTED + judged.mastery / 1000)
-    return found
+def _ranked(judged: Judged, answers: Array, tagged: list[bool]) -> list[int]:
+    """The concepts that are not secure, by need. Untagged exercises serve none, so they come last.
+
+    More of the same does least where a student is stuck, so one such concept comes second, and never first.
+    """
+    recent = answers / (1 + judged.idle_days / WEEK)
+    need = (1 - judged.mastery) / (1 + recent / PRACTISED)
+    need = np.where(answers > 0, need, NOT_STARTED + judged.mastery / 1000) * tagged
+    ranked = [at for at in np.argsort(-need, kind="stable").tolist() if judged.level[at] != mastery.SECURE]
+    stuck = [at for at in ranked if judged.stuck[at]][:1]
+    others = [at for at in ranked if at not in stuck]
+    return others[:1] + stuck + others[1:]
 
 
 def _why_concept(judged: Judged, at: int, answers: int, right: int) -> str:
     if not answers:
         return "not started yet"
-    record = f"{right} of {answers} right so far"
     if judged.stuck[at]:
-        return f"stuck: {record}"
-    if judged.level[at] != mastery.NEEDS_WORK and 2 * right > answers and judged.idle_days[at] >= FADING_DAYS:
-        return f"fading: last practised {judged.idle_days[at]:.0f} days ago"
+        return f"stuck at {right} of {answers} right, so teach it again first"
+    if judged.faded[at] >= FADED and judged.level[at] != mastery.NEEDS_WORK:
+        return (
+            f"fading: down to {judged.mastery[at]:.0%} after {judged.idle_days[at]:.0f} days with no practice"
+        )
     level = "just begun" if judged.level[at] == mastery.TOO_EARLY else mastery.LEVELS[judged.level[at]]
-    return f"{level}: {record}"
+    return f"{level}: mastery is {judged.mastery[at]:.0%} after {answers} answer{'s' * (answers != 1)}"
 
 
 def _open(predictor: Predictor, state: State, names: Iterator[str], now: int) -> Iterator[tuple[str, str]]:
@@ -118,9 +126,7 @@ def suggest(
 ) -> Suggestions:
     concepts, when = list(shelf.exercises), predictor.when_next(state, at)
     judged, counts = predictor.gauge.judge(state, concepts, at)
-    # Untagged exercises serve no concept, so they come last.
-    need = _need(judged, counts[:, 0]) * [concept != UNTAGGED for concept in concepts]
-    wanting = [place for place in np.argsort(-need, kind="stable") if judged.level[place] != mastery.SECURE]
+    wanting = _ranked(judged, counts[:, 0], [concept != UNTAGGED for concept in concepts])
     chosen: dict[str, Suggestion] = {}
     spare: list[Suggestion] = []
     due = opened = False
@@ -134,14 +140,14 @@ def suggest(
         ranked = _open(predictor, state, (names[each] for each in near), at or state.history.latest or 0)
         tried = dict(islice(ranked, TRIED + count))
         chances = predictor.predict(state, ((name, shelf.concepts[name]) for name in tried), when).tolist()
-        why, due = _why_concept(judged, place, *counts[place]), due or bool(tried)
+        why, due = _why_concept(judged, place, *counts[place].tolist()), due or bool(tried)
         fitting = [
             Suggestion(name, p, concept, why + again)
             for (name, again), p in zip(tried.items(), chances, strict=True)
-            if max(chance - BELOW, chance / 2) <= p <= chance + ABOVE and name not in chosen
+            if chance / (3 if judged.stuck[place] else 2) <= p <= chance + ABOVE and name not in chosen
         ]
         fitting.sort(key=lambda each: abs(each.p - chance) + REPEAT * bool(tried[each.exercise]))
-        share = PER_CONCEPT if counts[place, 0] else int(not opened)
+        share = 1 if judged.stuck[place] else PER_CONCEPT if counts[place, 0] else int(not opened)
         chosen |= {each.exercise: each for each in fitting[:share]}
         spare, opened = spare + fitting[share:], opened or bool(fitting and not counts[place, 0])
         if len(chosen) >= count:
@@ -151,7 +157,7 @@ def suggest(
     found = Suggestions(islice(chosen.values(), count))
     if not found:
         found.why_none = (
-            "There is no sound exercise to choose from."
+            "No exercise is known, or each looks mis-keyed: name some, or use statistics(log)."
             if not concepts
             else "Every concept is secure."
             if not wanting

@@ -106,5 +106,5 @@ class Gauge:
                 mastery.LEVELS[level],
                 stuck,
             )
-            for (concept, name), answers, value, low, high, level, stuck, _ in rows
+            for (concept, name), answers, value, low, high, level, stuck, *_ in rows
         }

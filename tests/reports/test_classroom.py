@@ -9,7 +9,15 @@ from lfekt import Tracer
 from lfekt.settings import DataSettings
 from lfekt.simulation.learners import simulate
 
-NAMES = ["García, José", "<b>Bold</b></script>", "Sam Lee", "Sam Lee", *(f"Pupil {n}" for n in range(5, 72))]
+NAMES = [
+    "García, José",
+    "<b>Bold</b></script>",
+    "Sam Lee",
+    "Sam Lee",
+    *(f"Pupil {n}" for n in range(5, 70)),
+    "Søren O'Brien",
+    "Absent",
+]
 LOG = simulate(70, 2, exercises=200, concepts=30, answers=70).drop("true_p", "true_skill")
 # One student fails at everything, and another has only two answers.
 LOG = LOG.with_columns(pl.col("correct") * (pl.col("student") != "1")).filter(
@@ -50,6 +58,7 @@ def test_search_finds_what_is_meant(visit, made):
         ("garcia", ["García, José"]),
         ("sam lee", ["Sam Lee (3)", "Sam Lee (4)"]),
         ("bold", NAMES[1:2]),
+        ("soren o’brien", NAMES[-2:-1]),
     ):
         page.get_by_label("Find a student").fill(query)
         assert sorted(page.locator(".grid tbody th").all_inner_texts()) == found
@@ -99,6 +108,7 @@ def test_the_scrolled_grid_keeps_its_names_and_the_levels_differ_in_grey(visit, 
     assert min(np.diff(greys)) > 35
     page.evaluate("dispatchEvent(new Event('beforeprint'))")
     expect(page.locator(".grid tbody tr")).to_have_count(70)
+    expect(page.locator("#weakest li")).to_have_count(30)
 
 
 def test_a_quiz_counts_the_whole_class(visit, tmp_path):
@@ -107,4 +117,5 @@ def test_a_quiz_counts_the_whole_class(visit, tmp_path):
     quiz = quiz.with_columns(correct=(pl.col("exercise") != "c") & (pl.col("student") % 5 > 0))
     page = visit(Tracer.load("starter").report(quiz, tmp_path / "quiz.html"))
     expect(page.locator("#weakest li").first).to_contain_text(re.compile("^c.*30 of 30 students started"))
-    expect(page.locator(".note")).to_contain_text("rough")
+    expect(page.locator("p.note")).to_contain_text("rough")
+    expect(page.locator("#keys .chip")).to_have_text(["c"])

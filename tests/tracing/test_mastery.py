@@ -94,7 +94,7 @@ def test_levels_need_evidence(tracer):
 
     levels = [mastery(outcomes).level for outcomes in ("11", "10110", "0000", "1" * 12)]
     assert levels == ["too early", "getting there", "needs work", "secure"]
-    assert mastery("0" * 10 + "1").mastery < 0.4
+    assert mastery("0" * 10 + "1").mastery < 0.45
 
 
 def test_other_concepts_leave_a_started_one_alone_and_speak_for_a_new_one(tracer):
@@ -103,12 +103,22 @@ def test_other_concepts_leave_a_started_one_alone_and_speak_for_a_new_one(tracer
     assert later["1"] == before["1"] and later["3"].mastery > before["3"].mastery
 
 
+def test_one_answer_does_not_undo_many(tracer):
+    for own, others in ("0", "1"), ("1", "0"):
+        state = after(tracer, others * 20, "2", after(tracer, own * 12))
+        before, later = (
+            tracer.mastery(each)["1"].mastery for each in (state, after(tracer, others, "1", state))
+        )
+        assert abs(later - before) < 0.14
+
+
 def test_stuck_needs_evidence_and_clears(tracer):
     def stuck(outcomes, at=None):
         return tracer.mastery(after(tracer, outcomes), at)["1"].stuck
 
     assert stuck("0010000100") and not stuck("0" * 9)
-    assert not stuck("0" * 10 + "111") and not stuck("0" * 10, "2025-03-01")
+    assert not stuck("0" * 10 + "11") and stuck("0" * 10, "2025-03-01")
+    assert not tracer.mastery(after(tracer, "1", "2", after(tracer, "0" * 10), "2025-03-01"))["1"].stuck
     retried = tracer.start()
     for _ in range(12):
         retried = tracer.observe(retried, "one", 0, ["1"])
@@ -130,7 +140,7 @@ def test_suggestions_serve_the_weakest_concepts(tracer):
         recent = answered.filter(pl.col("start") > pl.col("start").max() - timedelta(29))
         right = recent.unique("exercise", keep="last").filter(correct=1)["exercise"].to_list()
         for each in tracer.recommend(state, count=3):
-            assert 0.35 <= each.p <= 0.95 and each.exercise not in right and each.reason
+            assert 0.23 <= each.p <= 0.95 and each.exercise not in right and each.reason
             assert each.p == pytest.approx(
                 tracer.predict_many(state, [each.exercise])[each.exercise], abs=1e-5
             )
@@ -161,4 +171,4 @@ def test_a_mis_keyed_exercise_is_never_suggested():
     starter = Tracer.load("starter")
     for each in lfekt.fit(log, "item-mean"), starter.using(starter.statistics(log)):
         chance = each.predict(each.start(), spoilt)
-        assert "no sound exercise" in each.recommend(each.start(), [spoilt], chance=chance).why_none
+        assert "mis-keyed" in each.recommend(each.start(), [spoilt], chance=chance).why_none

@@ -101,3 +101,12 @@ def test_a_device_or_backend_that_is_not_there_is_refused():
 def test_an_option_out_of_range_is_refused(option):
     with pytest.raises(LfektError, match="takes a number from"):
         configure("lfekt-plus", resolve({"model.options": option}))
+
+
+@pytest.mark.parametrize("name", ["weights.safetensors", "encoder.safetensors", "encoder.json"])
+def test_a_bundle_whose_files_have_changed_does_not_load(log, name, tmp_path):
+    fit(log, "item-mean" if "encoder" in name else "bkt").save(tmp_path / "bundle")
+    whole = (path := tmp_path / "bundle" / name).read_bytes()
+    path.write_bytes(whole.replace(b"1001", b"9001") if name.endswith("json") else whole[:-8] + bytes(8))
+    with pytest.raises(LfektError, match="checksum"):
+        Bundle.load(tmp_path / "bundle")

@@ -10,7 +10,8 @@ VALUE, GENERAL_THEN, EVIDENCE, LAST, RECENT = range(5)  # of a student on a conc
 GENERAL, FIRSTS, NOW = range(3)  # of a student
 REMEMBERED = 10  # outcomes, as the bits of RECENT
 LEAST_STEP = 0.15  # for a surprise of 1
-RETRY_EVIDENCE = 0.3
+MOST_STEP = 0.45  # and up to three times that at first
+RETRY_EVIDENCE, OWN_EVIDENCE = 0.3, 6
 
 
 @kernel
@@ -44,19 +45,22 @@ def follow(c: Any, e: Any, skills: Any, students: Any, before: Any, after: Any) 
                 skill, base, right = skills[e.slot[link]], e.base[link], e.correct[t]
                 shown = value(c, skill, student[GENERAL], base, student[NOW])
                 before[link] = faded = expected = value(c, skill, student[GENERAL], base, now)
-                if skill[EVIDENCE]:  # what other concepts have shown since it was last practised
-                    expected += c.transfer * (student[GENERAL] - skill[GENERAL_THEN])
+                # The more that the concept has shown itself, the less say have other concepts and the model.
+                say = 1 / (1 + skill[EVIDENCE] / OWN_EVIDENCE)
+                if skill[EVIDENCE]:
+                    expected += say * c.transfer * (student[GENERAL] - skill[GENERAL_THEN])
                 own = c.exercise * (e.ease[t] - base)
                 surprises += right - _chance(expected + own)
                 if e.first[t]:
-                    expected += c.trust * (c.model_slope * (e.logit[t] - own) + c.model_offset - expected)
+                    expected += (
+                        say * c.trust * (c.model_slope * (e.logit[t] - own) + c.model_offset - expected)
+                    )
                 surprise = right - _chance(expected + own)
                 step = c.gain / (1 + abs(c.slowing) * skill[EVIDENCE]) * surprise
-                moved = expected + (
-                    step + c.learning / (1 + skill[EVIDENCE] / 5) if e.first[t] else c.retry * step
-                )
-                # Whatever the constants and the model, an answer moves it the answer's own way.
-                least = LEAST_STEP * surprise
+                moved = expected + (step + say * c.learning if e.first[t] else c.retry * step)
+                # Whatever the constants and the model, an answer moves it the answer's own way, and not far.
+                least, most = LEAST_STEP * surprise, MOST_STEP * (1 + 2 * say * say)
+                moved = min(max(moved, faded - most), faded + most)
                 after[link] = skill[VALUE] = max(moved, shown + least) if right else min(moved, faded + least)
                 skill[EVIDENCE] += 1 if e.first[t] else RETRY_EVIDENCE
                 skill[LAST], skill[RECENT] = now, (2 * skill[RECENT] + right) % 2**REMEMBERED

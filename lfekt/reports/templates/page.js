@@ -17,7 +17,10 @@ const el = (tag, attributes = {}, ...children) => filled(document.createElement(
 const svg = (tag, attributes = {}, ...children) =>
   filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-const plain = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase().replace(/\s+/g, " ").trim();
+// Unicode does not take these letters for accented ones.
+const LETTERS = { ø: "o", ł: "l", đ: "d", ð: "d", ħ: "h", ı: "i", ß: "ss", æ: "ae", œ: "oe", þ: "th" };
+const plain = (text) => text.normalize("NFKD").toLowerCase().replace(/[\p{M}'’]/gu, "")
+  .replace(/[^ -~]/g, (letter) => LETTERS[letter] ?? letter).replace(/\s+/g, " ").trim();
 
 // The items whose name is the query or, with none, that hold all its words. Case and accents are ignored,
 // and a number stands for the whole of one unless nothing has it: 2 does not find 20.

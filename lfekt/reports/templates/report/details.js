@@ -1,5 +1,5 @@
 // One student on every concept, and one concept for every student.
-const CARDS = 60, MARKS = "● is a right answer and ○ a wrong one. The band shows where mastery is likely to lie now.";
+const CARDS = 60, MARKS = "● is a right answer and ○ a wrong one; a long break also lowers the line. The band shows where mastery is likely to lie now.";
 
 function heading(name, facts) {
   return [
@@ -32,6 +32,8 @@ function studentView(student, group) {
   return [
     heading(student.name, [student.class, `${percent(student.average)} on average`, counted(student.answers, "answer"), student.last && `the last on ${student.last}`]),
     levelTiles(student.cells),
+    student.stuck > 0 && el("div", { class: "note" }, "More practice alone is not helping on these, so teach them again:",
+      el("div", { class: "chips" }, weakestFirst(stuckIn(student.cells)).map((cell) => link(cell.concept, { class: "chip" })))),
     panel("What to set next", "New or due exercises on weak or fading concepts, with a fair chance of success.",
       student.next.length ? el("div", { class: "cards", id: "next" }, student.next.map(suggestion)) : el("p", { class: "empty" }, student.none)),
     panel("Concepts, weakest first", MARKS, cards(student.cells, "concept", (cell) => cell.concept),
@@ -43,6 +45,8 @@ function conceptView(concept, group) {
   const cells = group.concepts.find((each) => each.id === concept)?.cells ?? [], started = new Set(cells.map((cell) => cell.student));
   return [
     heading(concept.name, [`${whole(cells.length)} of ${counted(group.students.length, "student")} started`, `${percent(mean(cells))} on average`]),
+    concept.flagged.length > 0 && el("div", { class: "note" }, "These exercises may have a wrong key:",
+      el("div", { class: "chips" }, concept.flagged.map((name) => el("span", { class: "chip" }, name)))),
     levelTiles(cells),
     panel("Students, weakest first", MARKS, cards(cells, "student", (cell) => cell.student),
       notStarted(group.students.filter((each) => !started.has(each)), "Students who have not started")),

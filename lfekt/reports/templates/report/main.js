@@ -1,5 +1,5 @@
 // The chosen class, and the view that the address names.
-const classes = [...new Set(students.map((student) => student.class ?? ""))].sort(new Intl.Collator("en", { numeric: true }).compare);
+const classes = [...new Set([...students.map((student) => student.class), ...figures.absent.map(([, own]) => own)].map((name) => name ?? ""))].sort(new Intl.Collator("en", { numeric: true }).compare);
 let group, left = null; // where the overview was when it was left
 
 function choose() {
@@ -29,6 +29,12 @@ byId("class").onchange = () => {
   if (location.hash.startsWith("#student")) location.hash = "";
   else show();
 };
+function redraw(printing) {
+  for (const node of document.querySelectorAll(".rows, .cards, .grid")) node.redraw?.(printing);
+  for (const node of printing ? document.querySelectorAll("details") : []) node.open = true;
+}
+
+[window.onbeforeprint, window.onafterprint] = [() => redraw(true), () => redraw(false)];
 history.scrollRestoration = "manual";
 window.onhashchange = show;
 choose();

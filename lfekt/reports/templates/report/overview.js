@@ -1,13 +1,12 @@
 // A class at a glance: who needs help, which concepts do, and everyone on everything.
-const LISTED = 6, CHIPS = 3, ROWS = 32, COLUMNS = 24, PRINTED_ROWS = 500;
+const LISTED = 6, CHIPS = 3, ROWS = 20, COLUMNS = 24;
 
 function helpRow(student) {
   const weak = weakestFirst(student.cells).filter((cell) => cell.level === NEEDS_WORK || cell.mastery < LOW_AVERAGE);
   return el("li", {},
-    el("div", { class: "line" }, link(student), el("span", { class: "faint small" }, `${percent(student.average)} on average`)),
+    el("div", { class: "line" }, link(student), el("span", { class: "faint small" }, student.stuck > 0 && `stuck on ${whole(student.stuck)} · `, `${percent(student.average)} on average`)),
     el("div", { class: "chips" },
-      student.stuck > 0 && el("span", { class: "chip stuck" }, `Stuck on ${whole(student.stuck)}`),
-      weak.slice(0, CHIPS).map((cell) => el("span", { class: "chip" }, cell.concept.name)),
+      weak.slice(0, CHIPS).map((cell) => el("span", { class: cell.stuck ? "chip stuck" : "chip" }, cell.concept.name)),
       weak.length > CHIPS && el("span", { class: "faint small" }, `and ${whole(weak.length - CHIPS)} more`)));
 }
 
@@ -15,6 +14,7 @@ function conceptRow(concept, size) {
   const [needy, early] = [NEEDS_WORK, TOO_EARLY].map((level) => atLevel(concept.cells, level).length);
   const facts = [`${whole(concept.cells.length)} of ${counted(size, "student")} started`];
   if (needy) facts.push(verb(needy, "needs work", "need work"));
+  if (concept.id.flagged.length) facts.push(`check the key of ${counted(concept.id.flagged.length, "exercise")}`);
   if (early) facts.push(`too early to tell for ${whole(early)}`);
   return el("li", {},
     el("div", { class: "line" }, link(concept), el("span", { class: "faint small" }, `${concept.average}% on average`)),
@@ -46,17 +46,17 @@ function grid(group) {
       return el("tr", {}, el("th", { scope: "row" }, link(student, { title: student.name })),
         el("td", { class: "mean" }, student.average ?? "–"), across.map((concept) => gridCell(cells.get(concept.id))));
     };
-    const all = printing && found.length <= PRINTED_ROWS;
+    const all = printing && found.length <= PRINTED;
     rows.node.hidden = all;
     table.replaceChildren(!shown.length || !across.length
       ? el("p", { class: "empty" }, `No ${shown.length ? "concept" : "student"} matches.`)
-      : el("table", {},
+      : el("table", { style: `--columns: ${across.length}` },
         el("thead", {}, el("tr", {}, el("th", {}, "Student"), el("th", {}, "Average"), across.map((each) => el("th", { scope: "col" }, link(each, { title: each.name }))))),
         el("tbody", {}, (all ? found : shown).map(row))));
   }
   draw();
-  [window.onbeforeprint, window.onafterprint] = [() => draw(true), () => draw()];
-  return panel("Students by concepts", "Mastery in percent. Underlined is stuck, and a blank is not started. Choose a name for the answers behind it.",
+  table.redraw = draw;
+  return panel("Students by concepts", "Mastery in percent. Underlined is stuck, and a blank is not started.",
     el("div", { class: "controls" }, who, what, order, el("span", { class: "chips" }, SHOWN_ORDER.map(levelChip))),
     table, el("div", { class: "controls" }, rows.node, columns.node));
 }
@@ -68,8 +68,11 @@ function overview(group) {
   const rough = atLevel(cells, TOO_EARLY).length > 0.8 * cells.length;
   return [
     rough && el("p", { class: "note" }, "Most students have only an answer or two on each concept, so these figures are rough."),
+    figures.flagged.length > 0 && el("details", { class: "note", id: "keys", open: figures.flagged.length <= CHIPS && "" },
+      el("summary", {}, `${verb(figures.flagged.length, "exercise", "exercises")} may have a wrong key, which would make mastery look lower than it is.`),
+      el("div", { class: "chips" }, figures.flagged.map(([name]) => el("span", { class: "chip" }, name)))),
     el("div", { class: "tiles" },
-      tile(`${whole(needy.length)} of ${whole(size)}`, needy.length === 1 ? "students needs help" : "students need help"),
+      tile(`${whole(needy.length)} of ${whole(size)}`, "students in need of help"),
       tile(whole(stuck), `${stuck === 1 ? "is" : "are"} stuck on a concept`),
       tile(percent(mean(cells)), "average mastery"),
       tile(whole(answers), `answers on ${counted(group.concepts.length, "concept")}`)),

@@ -2,7 +2,7 @@
 const [TOO_EARLY, NEEDS_WORK, GETTING_THERE, SECURE] = [0, 1, 2, 3];
 const LEVELS = ["Too early", "Needs work", "Getting there", "Secure"];
 const SHOWN_ORDER = [NEEDS_WORK, GETTING_THERE, SECURE, TOO_EARLY];
-const LOW_AVERAGE = 50, FEWEST_ANSWERS = 5;
+const PRINTED = 500, LOW_AVERAGE = 50, FEWEST_ANSWERS = 5;
 
 const mean = (cells) => (cells.length ? Math.round(cells.reduce((sum, cell) => sum + cell.mastery, 0) / cells.length) : null);
 const atLevel = (cells, level) => cells.filter((cell) => cell.level === level);
@@ -10,7 +10,8 @@ const stuckIn = (cells) => cells.filter((cell) => cell.stuck);
 const weakestFirst = (cells) => cells.toSorted((a, b) => b.stuck - a.stuck || a.mastery - b.mastery);
 const byAverage = (a, b) => (a.average ?? 101) - (b.average ?? 101);
 
-const concepts = figures.concepts.map((name, at) => ({ name, href: `#concept-${at}` }));
+const concepts = figures.concepts.map((name, at) => ({ name, href: `#concept-${at}`, flagged: [] }));
+for (const [exercise, places] of figures.flagged) for (const at of places) concepts[at].flagged.push(exercise);
 const students = figures.students.map((given, at) => {
   const student = { ...given, href: `#student-${at}` };
   student.cells = given.cells.map((row) => {
@@ -42,10 +43,14 @@ const panel = (title, note, ...body) => el("section", { class: "panel" }, el("h2
 const percent = (value) => (value == null ? "–" : `${value}%`);
 const verb = (number, one, several) => `${whole(number)} ${number === 1 ? one : several}`;
 
-// A list that shows so many of its items at a time.
+// A list that shows so many of its items at a time. On paper it has them all, as does any node with `redraw`.
 function paged(items, size, noun, list, draw) {
-  const pages = pager(size, noun, () => fill()), fill = () => list.replaceChildren(...pages.page(items).map(draw));
-  fill();
+  const pages = pager(size, noun, () => list.redraw());
+  list.redraw = (printing) => {
+    pages.node.hidden = printing && items.length <= PRINTED;
+    list.replaceChildren(...(pages.node.hidden ? items : pages.page(items)).map(draw));
+  };
+  list.redraw();
   return [list, el("div", { class: "controls" }, pages.node)];
 }
 
