@@ -31,6 +31,10 @@ WORLDS = {
 }
 
 
+def split_of(log: Path) -> tuple[str, Path | None]:
+    return name_of(log), next(log.parent.glob(f"{name_of(log)}.split.csv"), None)
+
+
 def trained(log: object, name: str, model: str, split: Path | None, folder: Path | None) -> lfekt.Tracer:
     if folder and (folder / f"{name}-{model}").exists():
         return lfekt.Tracer.load(folder / f"{name}-{model}")
@@ -86,8 +90,7 @@ def rivals(found: pl.DataFrame, training: pl.DataFrame) -> dict[str, pl.Series]:
 
 
 def real(log: Path, model: str, part: str, folder: Path | None) -> None:
-    name, table = name_of(log), read_log(log).table
-    given = next(log.parent.glob(f"{name}.split.csv"), None)
+    (name, given), table = split_of(log), read_log(log).table
     split = split_students(table.lazy(), 5, given)
     held, training = (answers_in(table.lazy(), split, 0, each) for each in (part, "train"))
     held = held.with_columns(first=pl.col("exercise").is_first_distinct().over("student"))

@@ -131,7 +131,7 @@ def refit(challenge: Challenge, judged: Path, what: str, *, past: bool = False) 
             contest, start = challenge.contest(), challenge.start() if FoldResult.of(judged).warm else None
             table = contest.past if past else contest.table
             bundle = folds.complete(Bundle.load(judged), table, variant.settings, start, **options)
-            bundle.notes["flagged"] = [] if past else items.flagged(table)
+            bundle.notes["flagged"] = [] if past else list(items.flagged(table))
             bundle.save(out)
     return out
 

@@ -124,9 +124,9 @@ def describe(predictions: pl.DataFrame) -> pl.DataFrame:
     return examine(predictions, first_answers(predictions)).select(COLUMNS)
 
 
-def flagged(answers: pl.DataFrame) -> list[str]:
-    """The exercises whose keys look wrong. Without a model's `p`, standing rests on the answers alone."""
+def flagged(answers: pl.DataFrame) -> dict[str, float]:
+    """The doubt on each key that looks wrong. Without a model's `p`, standing rests on answers alone."""
     rows = answers.select(
         "student", "exercise", "correct", "concepts", p=answers.get_column("p", default=0.5)
     )
-    return describe(rows).filter(pl.col("flag") != "")["exercise"].to_list()
+    return dict(examine(rows, first_answers(rows)).filter(pl.col("flag") != "")["exercise", "doubt"].rows())

@@ -18,7 +18,7 @@ FIRMNESS, STEPS = 100.0, 6  # of a fit: the precision of the prior about the def
 
 # The variance of the logit: the least, what is added before any answer, and what each answer does to that;
 # and what idle days add, by their logarithm. Chosen on simulated learners.
-SURE, UNSURE, TELLING, WIDENING = 0.24, 0.34, 0.2, 0.03
+SURE, UNSURE, TELLING, WIDENING = 0.31, 0.34, 0.2, 0.03
 Z90 = 1.645
 SECURE_OVER, NEEDY_UNDER = 0.7, 0.8  # where the whole interval must lie
 ENOUGH_ANSWERS = 3

@@ -57,7 +57,7 @@ def _cells(pairs: pl.DataFrame, links: pl.DataFrame) -> pl.DataFrame:
 
 
 def _shelf(
-    predictor: Predictor, table: pl.DataFrame, links: pl.DataFrame, unsound: list[str]
+    predictor: Predictor, table: pl.DataFrame, links: pl.DataFrame, unsound: dict[str, float]
 ) -> advice.Shelf:
     """The log's exercises, and the others that the model knows on its concepts."""
     taught = set(links["concept"].unique())
@@ -137,7 +137,11 @@ def _figures(predictor: Predictor, table: pl.DataFrame, log: Log, at: int | None
         )
     absent = log.students.join(table, "student", "anti").select(pl.coalesce("name", "student"), "class")
     doubted = (
-        links.filter(pl.col("exercise").is_in(unsound)).group_by("exercise").agg(pl.col("concept").unique())
+        links.filter(
+            pl.col("exercise").is_in([name for name, doubt in unsound.items() if doubt >= items.STRONG_DOUBT])
+        )
+        .group_by("exercise")
+        .agg(pl.col("concept").unique())
     )
     return {
         "concepts": [names[concept] for concept in places],

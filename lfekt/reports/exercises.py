@@ -30,8 +30,8 @@ def write(predictions: pl.DataFrame, log: Log, title: str, model: str, out: Path
     }
     judged = table.filter(pl.col("students") >= items.ENOUGH)
     return pages.write_scripted(
-        "exercises.html",
-        ["exercises.charts.js", "exercises.js"],
+        "exercises/page.html",
+        ["exercises/charts.js", "exercises/main.js"],
         figures,
         out,
         title=title,

@@ -96,7 +96,7 @@ def faults(own: pl.DataFrame, known: pl.DataFrame) -> Iterator[str]:
         yield (
             f"{found:,} of its answers have the student, exercise and time of ones that the dataset has, so "
             "they may be regraded ones. A regrade needs the answer's id, its order or its time to the "
-            "second. If this export is to replace earlier ones, withdraw those"
+            "second. If this export is to replace earlier ones, withdraw those and admit it"
         )
     own, known = _with_runs(own), _with_runs(known)
     ways = {"at other times": _PAIR, "in the same order": ["student", "run"]}

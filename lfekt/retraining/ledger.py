@@ -93,13 +93,12 @@ class Ledger:
                 export.state, export.joined, export.admitted = "withdrawn", None, False
         for export in self.exports.values():
             export.spare = None
-            if export.state == "set aside" and export.reader:  # it may have clashed with what has gone
-                export.state = "waiting"
+        if earlier and present and (now := self.exports.get(present)) and now.state == "set aside":
+            now.state, now.replaces = "waiting", []  # it may have clashed with what has gone
         self.save()
         left = [self.label(content) for content in self._called(name) if self.exports[content].state == "in"]
-        return [
-            f"Withdrew {'the earlier contents of ' * earlier}{name}. `lfekt admit` brings answers back"
-        ] + [f"Other contents of that name stay: {', '.join(left)}"] * bool(left and not earlier)
+        said = [f"Withdrew {'the earlier contents of ' * earlier}{name}. `lfekt admit` brings answers back"]
+        return said + [f"Other contents of that name stay: {', '.join(left)}"] * bool(left and not earlier)
 
     def admit(self, file: str) -> str:
         """Let a file in without the screen. Return its content."""

@@ -83,7 +83,7 @@ def fit(
         bundle = fold.fit(chosen.models[0], chosen, progress=progress)
         scored = fold.test(bundle)
         bundle.notes["scores"] = metrics.score(scored["correct"], scored["p"])
-    bundle.notes["flagged"] = items.flagged(read.table)
+    bundle.notes["flagged"] = list(items.flagged(read.table))
     cpu = choose_device("cpu")  # one answer at a time is quicker there than on a GPU
     if bundle.model.device != cpu:
         bundle.model.place(cpu, choose_kernels("auto", cpu))

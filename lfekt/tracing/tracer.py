@@ -159,7 +159,7 @@ class Tracer:
             )
         constants = self._looking_back(read, None)[0].gauge.constants
         return replace(
-            logs.statistics(self.predictor, table), flagged=items.flagged(table), constants=constants
+            logs.statistics(self.predictor, table), flagged=[*items.flagged(table)], constants=constants
         )
 
     def using(self, statistics: ExerciseStatistics) -> "Tracer":

@@ -14,8 +14,8 @@ function conceptRow(concept, size) {
   const [needy, early] = [NEEDS_WORK, TOO_EARLY].map((level) => atLevel(concept.cells, level).length);
   const facts = [`${whole(concept.cells.length)} of ${counted(size, "student")} started`];
   if (needy) facts.push(verb(needy, "needs work", "need work"));
-  if (concept.id.flagged.length) facts.push(`check the key of ${counted(concept.id.flagged.length, "exercise")}`);
-  if (early) facts.push(`too early to tell for ${whole(early)}`);
+  if (concept.id.flagged.length) facts.push(`${counted(concept.id.flagged.length, "key")} to check`);
+  if (early) facts.push(`${whole(early)} too early`);
   return el("li", {},
     el("div", { class: "line" }, link(concept), el("span", { class: "faint small" }, `${concept.average}% on average`)),
     levelBar(concept.cells, size),

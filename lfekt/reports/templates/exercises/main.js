@@ -82,7 +82,7 @@ function showMap(choose) {
     ? `${each.id}: difficulty ${percent(each.difficulty)}, discrimination ${signed(each.discrimination)}, ${counted(each.students, "student")}`
     : "Choose a mark to find its exercise in the list.");
   const holder = byId("scatter");
-  const draw = (width = holder.clientWidth) => holder.replaceChildren(scatter(plotted, width, point, choose));
+  const draw = (width = holder.clientWidth) => holder.replaceChildren(scatter(plotted, Math.max(width, 240), point, choose));
   for (const event of ["resize", "afterprint"]) addEventListener(event, () => draw());
   addEventListener("beforeprint", () => draw(PRINTED_WIDTH));
   point(null);
