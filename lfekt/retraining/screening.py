@@ -171,7 +171,9 @@ def _columns(own: pl.DataFrame, known: pl.DataFrame) -> Iterator[str]:
     tags = tags.drop_nulls().unique()
     met = own.join(tags, "exercise", "semi").with_row_index()
     kept = met.explode("concepts").join(tags, ["exercise", "concepts"], "semi")["index"].n_unique()
-    if len(met) >= FEWEST_ANSWERS and kept < len(met) / 2:
+    familiar = met["concepts"].list.first().is_in(tags["concepts"].implode()).sum() > len(met) / 2
+    # A few exercises that move among known concepts are an editor's work.
+    if len(met) >= (AMONG if familiar else 1) * FEWEST_ANSWERS and kept < len(met) / 2:
         yield (
             f"{len(met) - kept:,} of its {len(met):,} answers to known exercises have none of the concepts "
             "that those had so far. Export the same column of concepts as before"
