@@ -94,7 +94,9 @@ def test_a_workspace_opens_whole(stored):
     assert python("-m", "lfekt", "versions", "--json")[-1]["interactions"] == before[-1][
         "interactions"
     ] + len(new)
-    # Both released versions learned from the rotated export.
+    # Both released versions learned from the rotated export. What remains is too little for a model of
+    # their width to beat the item mean, so a rating model succeeds them.
+    (stored / "workspace/logs/maths.toml").write_text('data.columns.student = "Pupil"\nmodels = ["elo"]')
     python("-m", "lfekt", "withdraw", "1.csv", *retrain[3:])
     *earlier, last = python("-m", "lfekt", "versions", "--json")
     assert all(each["barred"] for each in earlier) and last["champion"] and not last["barred"]
