@@ -15,7 +15,7 @@ from lfekt.errors import LfektError
 from lfekt.evaluation import metrics
 from lfekt.expectations import leaks
 from lfekt.features.splits import some_students
-from lfekt.retraining import copies
+from lfekt.retraining import copies, gate
 from lfekt.settings import DataSettings
 
 GROUPS = 20  # more files than this are screened in runs, which are halved where they fail
@@ -138,10 +138,9 @@ def _outcomes(own: pl.DataFrame, known: pl.DataFrame) -> Iterator[str]:
         telling = students.filter(chance ** pl.col("len") < 1e-3)
         if (found := len(telling.filter(share=outcome))) >= max(FEWEST_STUDENTS, len(telling) / 3):
             yield f"with it, {found:,} students get every answer {word}. Check how they were marked"
-    ease = known.group_by("exercise").agg(ease=(pl.col("correct").sum() + 5 * usual) / (pl.len() + 5))
-    met = own.join(ease, "exercise")
+    met = gate.with_item_mean(own.join(known, "exercise", "semi"), known)
     if met["student"].n_unique() >= FEWEST_STUDENTS:
-        auc = metrics.auc(met["correct"], met["ease"])
+        auc = metrics.auc(met["correct"], met["item mean"])
         if auc + 2 * metrics.auc_error(met["correct"]) < 0.44:
             yield "with it, easy exercises are mostly wrong and hard ones right. Check that 1 means right"
 
